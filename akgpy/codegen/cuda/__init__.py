@@ -1,0 +1,1 @@
+"""From the programs of threads to TIR, and through TVM to CUDA."""

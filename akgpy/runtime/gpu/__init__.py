@@ -1,0 +1,1 @@
+"""Compiling CUDA text, and launching it on a device."""

@@ -1,0 +1,1 @@
+"""Runs CUDA text on the CPU."""

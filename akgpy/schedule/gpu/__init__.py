@@ -1,0 +1,1 @@
+"""From a fusion plan to what each thread of a GPU does."""
