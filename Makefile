@@ -5,6 +5,8 @@ PYTHON ?= python3
 VENV ?= .venv
 DATA ?= ../shared/data
 BIN := $(VENV)/bin
+# NVIDIA's packages are for Linux. Elsewhere the tests that need them are skipped.
+CUDA := $(if $(filter Linux,$(shell uname -s)),$(VENV)/.has-cuda $(VENV)/.has-cuda-test)
 
 .PHONY: demo test perf
 .PRECIOUS: $(VENV)/.has-%
@@ -12,7 +14,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-akgpy
 	$(BIN)/akgpy run examples/bias_layer_norm.json --check
 
-test: $(VENV)/.has-akgpy $(VENV)/.has-test
+test: $(VENV)/.has-akgpy $(VENV)/.has-test $(CUDA)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

@@ -1,5 +1,6 @@
 """The way from a graph to a program. Each stage is a function of the one before.
 
+All back ends share the stages up to the fusion plan; each is a subclass of ``_Stages`` that adds the rest.
 Stages are computed on demand: after a hit in the disk cache none runs until someone asks for the
 kernels. ``AKGPY_DEBUG=1`` skips the cache and prints every stage.
 """
@@ -9,11 +10,10 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
-
-import numpy as np
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 from akgpy import hwmodels
 from akgpy.errors import AkgError
@@ -23,15 +23,16 @@ from akgpy.fusion.plan import FusionPlan, plan_fusion
 from akgpy.fusion.saved import plan_dict, with_tiles
 from akgpy.ir.constants import as_keys, constant_inputs
 from akgpy.ir.graph import Check, Graph, OpenGraph
-from akgpy.runtime.executable import Executable, Needs
+from akgpy.runtime import cache
+from akgpy.runtime.executable import Executable, Needs, as_bytes
+from akgpy.runtime.gpu.executables import Simulate, device_executable
+from akgpy.runtime.gpu.kernels import cuda_kernel
 from akgpy.runtime.program import Kernel, OpenProgram, Program
+from akgpy.schedule.device import DeviceCode
 from akgpy.schedule.launches import Launch, Schedule
 from akgpy.schedule.program import build_schedule
 from akgpy.tiling.files import read_plan
-from akgpy.tiling.machine import machine
-
-if TYPE_CHECKING:
-    from akgpy.codegen.target import Processor
+from akgpy.tiling.machine import Machine, machine
 
 _T = TypeVar("_T")
 
@@ -41,25 +42,31 @@ def compile(
     *,
     hardware: str | os.PathLike[str] | hwmodels.Hardware = "host",
     threads: int | None = None,
+    simulate: Simulate = False,
     constants: Iterable[int | str] | Mapping[Any, Any] | None = None,
     plan: object = None,
     **unknown: Any,
 ) -> Program:
     """Fuse, tile and compile ``graph`` for ``hardware``, to run on ``threads`` cores (default: all).
 
-    ``constants`` has the names or positions of inputs whose values do not change between calls. If it
-    maps them to their values, calls may leave those inputs out. ``plan`` is a saved or edited plan, or its
-    path, whose tile sizes take the place of the solver's.
+    With ``simulate=True`` a GPU's program runs on the CPU; with ``"check"`` each of its accesses is also
+    checked and counted. ``constants`` has the names or positions of inputs whose values do not change between
+    calls. If it maps them to their values, calls may leave those inputs out. ``plan`` is a saved or edited
+    plan, or its path, whose tile sizes take the place of the solver's.
     """
     if unknown:
         raise AkgError(
-            f"there is no option {next(iter(unknown))!r}; the options are hardware, threads, constants and plan"
+            f"there is no option {next(iter(unknown))!r}; "
+            "the options are hardware, threads, simulate, constants and plan"
         )
     chip = hwmodels.load(hardware)
-    if machine(chip, threads).staging:
+    backend, target = _backend(chip, threads)
+    if not isinstance(simulate, bool) and not (isinstance(simulate, str) and simulate == "check"):
+        raise AkgError(f"simulate must be False, True or 'check', not {simulate!r}")
+    if simulate and not backend.has_simulator:
         raise AkgError(
-            f"{chip.name} has scratchpads, and code is generated only for processors with caches; "
-            "akgpy.fusion.fuse and akgpy.tiling.query give its plans"
+            f"simulate: {chip.name} is a CPU, and only GPUs are simulated; "
+            "leave the option out, or name a GPU, as in hardware='a100'"
         )
     saved = None if plan is None else read_plan(plan)
     if isinstance(graph, OpenGraph):
@@ -67,13 +74,12 @@ def compile(
             raise AkgError("a plan is for one set of extents; compile graph.bind(shapes) with it")
         keys = as_keys(constants)
         program: Program = OpenProgram(
-            graph, functools.partial(compile, hardware=chip, threads=threads, constants=keys)
+            graph, functools.partial(compile, hardware=chip, threads=threads, simulate=simulate, constants=keys)
         )
         graph = graph.example
     elif isinstance(graph, Graph):
-        fixed = constant_inputs(graph, constants)
-        program = Program(
-            graph, fixed, functools.partial(_Stages, graph, chip, threads, fixed, saved), dense_only=bool(saved)
+        program = backend.program(
+            _Request(graph, chip, target, constant_inputs(graph, constants), saved, simulate)
         )
     else:
         raise AkgError(f"compile takes a graph from akgpy.trace or akgpy.load, not a {type(graph).__name__}")
@@ -82,35 +88,80 @@ def compile(
     return program
 
 
-class _Stages:
-    """TVM is imported inside these methods, since that takes seconds and planning does not need it."""
+def _backend(chip: hwmodels.Hardware, threads: int | None) -> tuple[type[_Stages], Machine]:
+    """The back end for a tree, and the machine that it plans with."""
+    found = machine(chip, threads)
+    if found.staging is None:
+        return _CpuStages, found
+    from akgpy.schedule.gpu.target import for_cuda, runs_cuda
 
-    def __init__(
-        self,
-        graph: Graph,
-        chip: hwmodels.Hardware,
-        threads: int | None,
-        constants: frozenset[int],
-        saved: tuple[Mapping[str, Any], str] | None,
-        strides: Mapping[int, tuple[int, ...]],
-    ) -> None:
-        self.machine, self.saved = machine(chip, threads), saved
-        from akgpy.codegen import module, target
-        from akgpy.runtime import cache
+    if runs_cuda(found):
+        return _CudaStages, for_cuda(found)
+    raise AkgError(
+        f"{chip.name} has scratchpads and is no CUDA GPU, and code is generated only for processors with "
+        "caches and for such GPUs; akgpy.fusion.fuse and akgpy.tiling.query give its plans"
+    )
 
-        self.graph = _shown("graph", graph)
-        self.given = Given({k: Layout(steps) for k, steps in strides.items()}, constants)
-        self.processor: Processor = target.processor(chip.target)
-        name = cache.key(
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    graph: Graph
+    chip: hwmodels.Hardware
+    machine: Machine
+    constants: frozenset[int]
+    saved: tuple[Mapping[str, Any], str] | None  # a plan, and where it is from
+    simulate: Simulate
+
+
+class _Stages(ABC):
+    """TVM is imported inside the methods, since that takes seconds and planning does not need it."""
+
+    has_simulator: ClassVar[bool]
+    executable: Executable
+
+    def __init__(self, request: _Request, strides: Mapping[int, tuple[int, ...]]) -> None:
+        self.request, self.strides = request, strides
+        _shown("graph", request.graph)
+
+    @classmethod
+    @abstractmethod
+    def program(cls, request: _Request) -> Program: ...
+
+    @functools.cached_property
+    def plan(self) -> FusionPlan:
+        request = self.request
+        given = Given({k: Layout(steps) for k, steps in self.strides.items()}, request.constants)
+        plan = plan_fusion(request.graph, request.machine, given)
+        return _shown("fusion plan", with_tiles(plan, *request.saved) if request.saved else plan)
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return self.plan.graph.checks
+
+    def _key(self, target: str) -> str:
+        request = self.request
+        return cache.key(
             [
-                str(graph),
-                repr([sorted(strides.items()), sorted(constants)]),
-                repr(self.machine),
-                repr(saved and plan_dict(self.plan)),
-                self.processor.identity,
+                str(request.graph),
+                repr([sorted(self.strides.items()), sorted(request.constants)]),
+                repr(request.machine),
+                repr(request.saved and plan_dict(self.plan)),
+                target,
             ]
         )
-        obstacle = target.why_not_runnable(self.processor)
+
+
+class _CpuStages(_Stages):
+    """Plan, schedule, TIR, and LLVM's machine code."""
+
+    has_simulator = False
+
+    def __init__(self, request: _Request, strides: Mapping[int, tuple[int, ...]]) -> None:
+        from akgpy.codegen import module, target
+
+        super().__init__(request, strides)
+        self.processor = target.processor(request.chip.target)
+        name, obstacle = self._key(self.processor.identity), target.why_not_runnable(self.processor)
         executable = None if obstacle or _debugging() else cache.load(name)
         if executable is None:
             tir = _shown("TIR", module.emit_module(self.schedule, self.processor))
@@ -124,18 +175,14 @@ class _Stages:
             )
         self.executable = executable
 
-    @functools.cached_property
-    def plan(self) -> FusionPlan:
-        plan = plan_fusion(self.graph, self.machine, self.given)
-        return _shown("fusion plan", with_tiles(plan, *self.saved) if self.saved else plan)
+    @classmethod
+    def program(cls, request: _Request) -> Program:
+        compile_for = functools.partial(cls, request)
+        return Program(request.graph, request.constants, compile_for, dense_only=bool(request.saved))
 
     @functools.cached_property
     def schedule(self) -> Schedule:
         return _shown("schedule", build_schedule(self.plan))
-
-    @property
-    def checks(self) -> tuple[Check, ...]:
-        return self.plan.graph.checks
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -155,9 +202,37 @@ class _Stages:
         return module.assembly(tir, self.processor) if assembly else str(tir.script())
 
     def _needs(self) -> Needs:
-        constants = tuple(np.frombuffer(bytearray(x.tobytes()), np.uint8) for x in self.plan.program.constants)
+        constants = tuple(map(as_bytes, self.plan.program.constants))
         cores = max((launch.cores for launch in self.schedule.launches + self.schedule.setup), default=1)
         return Needs(constants, self.schedule.kept_bytes, self.schedule.arena_bytes, cores, bool(self.checks))
+
+
+class _CudaStages(_Stages):
+    """Plan, and CUDA text with its launches. NVRTC or the simulator takes the text at the first call."""
+
+    has_simulator = True
+
+    def __init__(self, request: _Request) -> None:
+        super().__init__(request, {})
+        self.code = self._generated()
+        self.executable = device_executable(self.code, request.simulate)
+
+    @classmethod
+    def program(cls, request: _Request) -> Program:
+        stages = cls(request)
+        return Program(request.graph, request.constants, lambda _: stages, dense_only=True)
+
+    def _generated(self) -> DeviceCode:
+        from akgpy.codegen.cuda.module import device_code
+
+        code = device_code(self.plan)
+        _shown("CUDA", code.source)
+        return code
+
+    @functools.cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        pairs = zip(self.plan.groups, self.code.kernels, strict=True)
+        return tuple(cuda_kernel(group.tiles, self.code, kernel) for group, kernel in pairs)
 
 
 def _refuse(obstacle: str, *_: object) -> NoReturn:

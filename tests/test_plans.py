@@ -130,6 +130,6 @@ def test_a_bad_file_is_named(text, message, tmp_path):
         akgpy.compile(product(), plan=tmp_path / "plan.json")
 
 
-def test_there_is_no_code_for_scratchpads():
+def test_there_is_no_code_for_an_npu():
     with pytest.raises(AkgError, match="only for processors with caches"):
-        akgpy.compile(product(), hardware="a100")
+        akgpy.compile(product(), hardware="ascend910")

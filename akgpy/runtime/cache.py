@@ -3,8 +3,12 @@
 An entry is a folder, written under another name and renamed, so a reader sees all of it or nothing.
 It holds ``entry.json``, the constants, and the code: a shared library where a C compiler can link
 one, which loads in a millisecond, or else LLVM's IR, which TVM compiles again on loading.
+What is made for a GPU is kept as single files, each of which starts with the digest of the rest.
 """
 
+from __future__ import annotations
+
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -14,20 +18,23 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import platformdirs
-import tvm
 
-from akgpy.codegen.module import LLVM_LOCK
 from akgpy.ir.dtypes import Array
 from akgpy.runtime.executable import Executable, Needs, loaded
+
+if TYPE_CHECKING:
+    import tvm
 
 FORMAT_VERSION = 1
 _LIBRARY, _LLVM_IR, _CONSTANTS, _ENTRY = "code.so", "code.ll", "constants.bin", "entry.json"
 _CONSTANT_ALIGNMENT = 64
+_DIGEST = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
@@ -41,7 +48,7 @@ def _toolchain() -> str:
     digest = hashlib.sha256()
     for parent, children, names in os.walk(Path(__file__).parent.parent, followlinks=True):
         children.sort()
-        for name in sorted(name for name in names if name.endswith(".py")):
+        for name in sorted(name for name in names if name.endswith((".py", ".cuh"))):
             digest.update(Path(parent, name).read_bytes())
     libraries = ("apache-tvm", "apache-tvm-ffi", "islpy", "numpy")
     return " ".join([digest.hexdigest(), *map(importlib.metadata.version, libraries)])
@@ -49,6 +56,29 @@ def _toolchain() -> str:
 
 def key(parts: Iterable[str]) -> str:
     return hashlib.sha256(json.dumps([FORMAT_VERSION, _toolchain(), *parts]).encode()).hexdigest()
+
+
+def load_bytes(name: str) -> bytes | None:
+    """What ``store_bytes`` wrote, or None if it is missing or damaged."""
+    try:
+        stored = (folder() / name).read_bytes()
+    except OSError:
+        return None
+    return stored[_DIGEST:] if hashlib.sha256(stored[_DIGEST:]).digest() == stored[:_DIGEST] else None
+
+
+def store_bytes(name: str, content: bytes) -> None:
+    with contextlib.suppress(OSError), _unfinished() as path:
+        path.write_bytes(hashlib.sha256(content).digest() + content)
+        path.replace(folder() / name)
+
+
+@contextlib.contextmanager
+def _unfinished() -> Iterator[Path]:
+    """A free name in the cache, for something that is renamed once it is whole."""
+    folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder()) as parent:
+        yield Path(parent, "entry")
 
 
 def load(name: str) -> Executable | None:
@@ -64,7 +94,9 @@ def load(name: str) -> Executable | None:
             raise ValueError("the entry is damaged")
         block = np.frombuffer(bytearray(constants), np.uint8)
         needs = Needs(tuple(block[start:] for start in entry["constants"]), **entry["needs"])
-        with LLVM_LOCK:
+        with _llvm():
+            import tvm
+
             return loaded(tvm.runtime.load_module(str(path / code)), needs)
     except (OSError, ValueError, LookupError, TypeError, RuntimeError):
         shutil.rmtree(path, ignore_errors=True)
@@ -75,9 +107,7 @@ def store(name: str, module: tvm.runtime.Module, needs: Needs) -> Executable:
     """Write an entry and return its code, loaded. A cache that cannot be written costs only time."""
     linked = False
     try:
-        folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder()) as parent:
-            path = Path(parent, "entry")
+        with _unfinished() as path:
             path.mkdir()
             linked = _write(path, module, needs)
             path.rename(folder() / name)
@@ -85,14 +115,20 @@ def store(name: str, module: tvm.runtime.Module, needs: Needs) -> Executable:
         pass  # full, read-only, or another process was first
     if linked and (executable := load(name)):
         return executable
-    with LLVM_LOCK:
+    with _llvm():
         return loaded(module, needs)
+
+
+def _llvm() -> contextlib.AbstractContextManager[object]:
+    from akgpy.codegen.module import LLVM_LOCK  # late, since it imports TVM
+
+    return LLVM_LOCK
 
 
 def _write(path: Path, module: tvm.runtime.Module, needs: Needs) -> bool:
     linked = _link(module, path / _LIBRARY)
     if not linked:
-        with LLVM_LOCK:
+        with _llvm():
             module.write_to_file(str(path / _LLVM_IR), "ll")
     starts, constants = _laid_end_to_end(needs.constants)
     entry = {
@@ -112,7 +148,7 @@ def _link(module: tvm.runtime.Module, library: Path) -> bool:
     if compiler is None:
         return False
     objects = library.with_suffix(".o")
-    with LLVM_LOCK:
+    with _llvm():
         module.write_to_file(str(objects), "o")
     command = [compiler, "-shared", "-nostartfiles", "-o", str(library), str(objects), "-lm"]
     finished = subprocess.run(command, capture_output=True, check=False)

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from akgpy.ir.dtypes import Array
+from akgpy.runtime.arguments import exported
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,12 @@ class Executable:
     main: Callable[..., int]
     setup: Callable[..., int] | None  # there is one if anything is kept
     needs: Needs
+    export: Callable[[Array], Any] = exported  # what both take for a read-only array, or one of bfloat16
+    counts: Callable[[], Any] = lambda: None  # what a simulator counted in the latest call
+
+
+def as_bytes(constant: Array) -> Array:
+    return np.frombuffer(bytearray(constant.tobytes()), np.uint8)
 
 
 def loaded(module: Any, needs: Needs) -> Executable:

@@ -15,13 +15,14 @@ from akgpy.runtime.arguments import (
     accepted,
     as_array,
     element_strides,
-    exported,
     is_addressable,
     is_same,
     overlapping,
 )
 from akgpy.runtime.executable import Executable
+from akgpy.runtime.gpu.nvrtc import Usage
 from akgpy.runtime.threads import run_on_cores
+from akgpy.schedule.device import GridLaunch
 from akgpy.tiling import TilePlan
 
 Layouts = tuple[tuple[int, tuple[int, ...]], ...]  # (input, strides) for each input that is not dense
@@ -33,20 +34,28 @@ _MOST_VARIANTS = 64  # of layouts or of shapes; older ones are read from the dis
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """One launch. Its text is made when it is first asked for."""
+    """One group of the fusion plan. Its text is made when it is first asked for."""
 
     tiles: TilePlan
     _source: Callable[[], str] = field(repr=False)
     _assembly: Callable[[], str] = field(repr=False)
+    launches: tuple[GridLaunch, ...] = ()  # on a GPU
+    _usage: Callable[[], tuple[Usage, ...]] = field(default=tuple, repr=False)
 
     @cached_property
     def source(self) -> str:
-        """The TIR that TVM compiles."""
+        """For a CPU the TIR that TVM compiles, and for a GPU CUDA text that compiles by itself."""
         return self._source()
 
     @cached_property
     def assembly(self) -> str:
+        """For a GPU this is SASS."""
         return self._assembly()
+
+    @cached_property
+    def usage(self) -> tuple[Usage, ...]:
+        """What NVRTC reports for each of ``launches``."""
+        return self._usage()
 
 
 class Compilation(Protocol):
@@ -99,6 +108,16 @@ class Program:
     def peak_bytes(self) -> int:
         """The planned peak of its temporaries and of every core's scratch."""
         return self._dense.executable.needs.arena_bytes
+
+    @property
+    def counts(self) -> Any:
+        """What the simulator counted in the latest call: for each kernel, a record for each launch."""
+        counts = self._dense.executable.counts()
+        if counts is None:
+            raise AkgError(
+                f"{self._graph.name} has no counts; compile it for a GPU with simulate='check', and call it"
+            )
+        return counts
 
     def _supply(self, values: Mapping[int, Any]) -> None:
         """Copies of these inputs stand in for them in calls that leave them out."""
@@ -172,7 +191,7 @@ class Program:
             if layouts
             else self._dense
         )
-        self._run(compilation, [*map(exported, arrays)], given)
+        self._run(compilation, [*map(compilation.executable.export, arrays)], given)
         for k in written:
             if arrays[k] is not given[k]:
                 given[k][...] = arrays[k]
@@ -191,7 +210,10 @@ class Program:
             if kept is None or kept[0] is not compilation or not all(map(is_same, kept[1], constants)):
                 seen = [x.copy() if x.size == 1 else x for x in constants]  # compared by value
                 kept = compilation, seen, allocator.empty((needs.kept_bytes // INT64.itemsize,), INT64)
-                run_on_cores(executable.setup, (*arrays, kept[2], *arena), needs.cores)
+                if needs.cores == 1:
+                    executable.setup(*arrays, kept[2], *arena)
+                else:
+                    run_on_cores(executable.setup, (*arrays, kept[2], *arena), needs.cores)
                 self._kept = kept
             arrays.append(kept[2])
         arrays += arena
@@ -201,10 +223,7 @@ class Program:
         if not failed and 0 < needs.arena_bytes <= _LARGEST_HELD_ARENA and compilation is self._dense:
             self._arenas[compilation] = arena
         if failed:
-            check = compilation.checks[failed - 1]
-            raise AkgError(
-                f"{check.witness.origin or 'an operator'}: {check.subscript.complaint(arrays[-1][0])}"
-            )
+            raise failure(compilation.checks[failed - 1], arrays[-1][0])
 
     def _destinations(self, out: Any) -> Sequence[Any]:
         if out is None:
@@ -240,6 +259,10 @@ class OpenProgram(Program):
         program = _remembered(self._bound, shapes, lambda: self._compile_bound(self._open.bind(shapes)))
         self._dense = program._dense
         return program(*inputs, out=out)
+
+
+def failure(check: Check, witness: int) -> AkgError:
+    return AkgError(f"{check.witness.origin or 'an operator'}: {check.subscript.complaint(witness)}")
 
 
 def _remembered(known: dict[Any, _T], key: Any, make: Callable[[], _T]) -> _T:
