@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
@@ -108,7 +109,15 @@ class Threads(Part):
     registers_per_thread: Count = 255  # of 4 bytes
     scratch_per_block: Bytes | None = None  # None: all of the scratchpad
     scratch_reserved: BytesOrZero = 0  # what each block takes besides
+    arch: str = "sm_80"  # the instruction set, in CUDA's name
     source: str = "estimate"
+
+    @field_validator("arch")
+    @classmethod
+    def _is_an_architecture(cls, arch: str) -> str:
+        if not re.fullmatch(r"sm_[1-9][0-9]{1,2}[af]?", arch):
+            raise ValueError(f'"{arch}" is no CUDA architecture; write it as, for example, "sm_80"')
+        return arch
 
 
 class Hardware(Part):

@@ -3,6 +3,7 @@ version: 1
 name: NVIDIA A100 SXM4 40 GB
 launch: 4 us
 threads:
+  arch: sm_80
   warp: 32
   per_core: 2048
   per_block: 1024

@@ -4,6 +4,7 @@ version: 1
 name: NVIDIA H100 SXM5 80 GB
 extends: a100
 threads:
+  arch: sm_90
   scratch_per_block: 227 KiB
   source: "limits: NVIDIA's Hopper blog (copy); scratch: NVIDIA's Hopper tuning guide (copy)"
 changes:

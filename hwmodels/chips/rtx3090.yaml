@@ -3,6 +3,7 @@ version: 1
 name: NVIDIA GeForce RTX 3090
 extends: a100
 threads:
+  arch: sm_86
   per_core: 1536
   blocks_per_core: 16
   scratch_per_block: 99 KiB

@@ -4,6 +4,7 @@ name: NVIDIA V100 SXM2 16 GB
 extends: a100
 remove: [tensor_int8]
 threads:
+  arch: sm_70
   scratch_per_block: 96 KiB
   scratch_reserved: 0 B
   source: "limits: NVIDIA's Hopper blog (copy); scratch: estimate"
