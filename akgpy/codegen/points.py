@@ -24,7 +24,7 @@ from akgpy.ir.graph import Tensor
 Offsets = Mapping[Iter, int]  # which unrolled copy: how far it lies from the first along each axis
 
 
-def _always_needed(node: Expr) -> Sequence[Expr]:
+def always_needed(node: Expr) -> Sequence[Expr]:
     if isinstance(node, Guard):
         return node.operands[2:]
     return node.args[::2] if isinstance(node, Select) and node.rare else node.operands
@@ -101,7 +101,7 @@ class Points:
 
     def value(self, root: Expr) -> Value:
         def needed(node: Expr) -> Sequence[Expr]:
-            return () if self._key(node) in self._known else _always_needed(node)
+            return () if self._key(node) in self._known else always_needed(node)
 
         for node in walk.postorder([root], needed):
             if (key := self._key(node)) not in self._known:
@@ -114,7 +114,7 @@ class Points:
         for copy in copies:
             self.move(*copy)
             places.append((self._offsets, self.active, self._place))
-        for node in walk.postorder(roots, _always_needed):
+        for node in walk.postorder(roots, always_needed):
             for place in places:
                 self._offsets, self.active, self._place = place
                 if (key := self._key(node)) not in self._known:

@@ -1,0 +1,136 @@
+"""Evaluates expressions and addresses in one thread."""
+
+import functools
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+
+from tvm import tirx
+
+from akgpy.codegen.builder import Tir, Value, integer
+from akgpy.codegen.cuda.scalars import CudaBuilder, Scalars, held
+from akgpy.codegen.points import always_needed
+from akgpy.ir import walk
+from akgpy.ir.affine import Affine, Atom, Iter, Loaded, Quotient, affine
+from akgpy.ir.dtypes import BOOL, INT64
+from akgpy.ir.expr import Apply, Bitcast, Cast, Const, Expr, Guard, Position, Read, Select
+from akgpy.ir.graph import Tensor
+
+_INT32_LIMIT = 1 << 31
+
+
+def index_type(value: Affine) -> str:
+    """32 bits, unless a partial sum of the terms could pass them."""
+    reach = abs(value.constant) + sum(abs(k) * max(1, *map(abs, affine(a).bounds())) for a, k in value.terms)
+    return "int32" if reach < _INT32_LIMIT else "int64"
+
+
+def _as_type(tir: Tir, name: str, own: str) -> Tir:
+    return tir if name == own else tirx.Cast(name, tir)
+
+
+class Values:
+    """For one step, during which no memory changes."""
+
+    def __init__(
+        self, builder: CudaBuilder, buffers: Mapping[Tensor, Tir], variables: Mapping[Iter, tuple[Tir, str]]
+    ) -> None:
+        self.math, self.builder, self.buffers, self.variables = Scalars(builder), builder, buffers, variables
+        self._known: ChainMap[Hashable, Value] = ChainMap()
+        self._atoms: ChainMap[Atom, tuple[Tir, str]] = ChainMap()
+
+    def index(self, value: Affine, name: str | None = None) -> Tir:
+        own = index_type(value)
+        terms = [(_as_type(tir, own, type_), k) for atom, k in value.terms for tir, type_ in [self._atom(atom)]]
+        summands = [tir if k == 1 else tirx.Mul(tir, integer(k, own)) for tir, k in terms]
+        if value.constant or not summands:
+            summands.append(integer(value.constant, own))
+        return _as_type(functools.reduce(tirx.Add, summands), name or own, own)
+
+    def _atom(self, atom: Atom) -> tuple[Tir, str]:
+        if isinstance(atom, Iter):
+            return self.variables[atom]
+        if atom not in self._atoms:
+            assert isinstance(atom, Quotient | Loaded), "only slices have parameters"
+            self._atoms[atom] = self._quotient(atom) if isinstance(atom, Quotient) else self._subscript(atom)
+        return self._atoms[atom]
+
+    def _quotient(self, atom: Quotient) -> tuple[Tir, str]:
+        """Division without a sign is the cheapest, so the numerator is lifted to zero or above."""
+        lift = max(0, -(atom.numerator.bounds()[0] // atom.divisor))
+        numerator = atom.numerator + lift * atom.divisor
+        name = index_type(numerator + atom.divisor * (1 if numerator.constant >= 0 else -1))
+        unsigned = f"u{name}"
+        tir = tirx.Cast(name, tirx.Div(self.index(numerator, unsigned), integer(atom.divisor, unsigned)))
+        return self.builder.let(tirx.Sub(tir, integer(lift, name)) if lift else tir, name), name
+
+    def _subscript(self, atom: Loaded) -> tuple[Tir, str]:
+        """A loaded subscript, clamped into its range. A separate check reports what was outside."""
+        math, x = self.math, self.value(atom.value)
+        zero, last = math.constant(0, INT64), math.constant(atom.extent - 1, INT64)
+        if atom.wraps:
+            x = math.select(
+                math.apply("lt", x, zero), math.apply("add", x, math.constant(atom.extent, INT64)), x
+            )
+        return math.apply("min", math.apply("max", x, zero), last).tir, "int64"
+
+    def value(self, root: Expr) -> Value:
+        for node in walk.postorder([root], lambda node: () if node in self._known else always_needed(node)):
+            if node not in self._known:
+                self._known[node] = self._computed(node)
+        return self._known[root]
+
+    def _computed(self, node: Expr) -> Value:
+        match node:
+            case Const():
+                return self.math.constant(node.value, node.dtype)
+            case Read():
+                load = tirx.BufferLoad(self.buffers[node.tensor], [self.index(node.affines[0])])
+                is_bool = node.dtype == BOOL
+                return self.builder.bind(tirx.NE(load, integer(0, "uint8")) if is_bool else load, node.dtype)
+            case Position():
+                return self.builder.bind(self.index(node.affines[0], "int64"), INT64)
+            case Guard():
+                tests = (tirx.GE(self.index(c), integer(0, index_type(c))) for c in node.affines)
+                return self._either(self.builder.bind(functools.reduce(tirx.And, tests), BOOL), *node.args)
+            case Select() if node.rare:
+                return self._either(self.value(node.args[0]), *node.args[1:])
+        args = [self._known[arg] for arg in node.args]
+        match node:
+            case Apply():
+                return self.math.apply(node.primitive, *args)
+            case Cast():
+                return self.math.cast(args[0], node.dtype)
+            case Bitcast():
+                return self.math.bitcast(args[0], node.dtype)
+            case Select():
+                return self.math.select(*args)
+        raise TypeError(type(node))
+
+    def _either(self, condition: Value, yes: Expr, no: Expr) -> Value:
+        """Each side is computed only if it is taken."""
+        if (
+            yes.dtype == BOOL
+            and isinstance(yes, Const)
+            and isinstance(no, Const)
+            and yes.value
+            and not no.value
+        ):
+            return condition
+        ready = [side for side in (yes, no) if isinstance(side, Const) or side in self._known]
+        if len(ready) == 2:
+            return self.math.select(condition, self.value(yes), self.value(no))
+        name, first = held(yes.dtype).name, [integer(0, "int32")]
+        slot = self.builder.local(name, 1)
+        for side, taken in ((yes, condition.tir), (no, tirx.Not(condition.tir))):
+            with self._branch(taken):
+                self.builder.emit(tirx.BufferStore(slot, self.value(side).tir, first))
+        return self.builder.bind(tirx.BufferLoad(slot, first), yes.dtype)
+
+    @contextmanager
+    def _branch(self, condition: Tir) -> Iterator[None]:
+        """What is computed inside is forgotten at its end."""
+        self._known, self._atoms = self._known.new_child(), self._atoms.new_child()
+        with self.builder.when(condition):
+            yield
+        self._known, self._atoms = self._known.parents, self._atoms.parents
