@@ -252,7 +252,8 @@ def matmul(rng, *, row=24, change=("", ""), **options):
           ushort* next = tiles + k % 2 * 40 * {row}, * now = tiles + (k + 1) % 2 * 40 * {row};
           if (k < 4) {{
             akg_copy<16>(next + lane * {row} + warp * 8, x + (b * 32 + lane) * 64 + k * 16 + warp * 8, true);
-            if (lane < 8) akg_copy<16>(next + (32 + lane) * {row} + warp * 8, y + lane * 64 + k * 16 + warp * 8, true);
+            if (lane < 8)
+              akg_copy<16>(next + (32 + lane) * {row} + warp * 8, y + lane * 64 + k * 16 + warp * 8, true);
           }}
           akg_commit();
           if (k == 0) continue;
@@ -577,8 +578,8 @@ def test_cache(monkeypatch, tmp_path):
     assert works(dataclasses.replace(increments(), arch="sm_90"))
 
 
-def test_processes_fill_one_cache_at_once():
+def test_processes_fill_one_cache_at_once(tmp_path):
     script = "from test_simulator import *; run('out[t] = 5;', out=(out := floats(32))); assert out[9] == 5"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "AKGPY_CACHE_DIR": str(tmp_path)}
     children = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(2)]
     assert [child.wait() for child in children] == [0, 0]

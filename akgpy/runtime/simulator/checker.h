@@ -78,8 +78,8 @@ inline void note_landing(const AsyncCopy& copy) {
 
 inline bool is_constant_of_kernel(uintptr_t address) {
   Dl_info data, code;
-  return dladdr(reinterpret_cast<void*>(address), &data) && dladdr(reinterpret_cast<void*>(launch.entry), &code) &&
-         data.dli_fbase == code.dli_fbase;
+  return dladdr(reinterpret_cast<void*>(address), &data) &&
+         dladdr(reinterpret_cast<void*>(launch.entry), &code) && data.dli_fbase == code.dli_fbase;
 }
 
 // `bytes` is a power of two, 16 at most.
@@ -108,9 +108,11 @@ inline void check_pieces(const char* at, size_t bytes, Use use, uintptr_t site) 
   for (size_t k = 0; k < bytes; k += piece) check_access(at + k, piece, use, mixed(site, k));
 }
 
-#define HOOK(name, bytes, use) \
-  EXPORT void __tsan_##name##bytes(void* at) { if (!is_sound_local(at, bytes)) check_access(at, bytes, use, SITE); }
-#define HOOKS(name, use)                                                                       \
+#define HOOK(name, bytes, use)                                          \
+  EXPORT void __tsan_##name##bytes(void* at) {                          \
+    if (!is_sound_local(at, bytes)) check_access(at, bytes, use, SITE); \
+  }
+#define HOOKS(name, use)                                                                          \
   HOOK(name, 1, use) HOOK(name, 2, use) HOOK(name, 4, use) HOOK(name, 8, use) HOOK(name, 16, use) \
   EXPORT void __tsan_##name##_range(char* at, size_t bytes) { check_pieces(at, bytes, use, SITE); }
 HOOKS(read, kRead)

@@ -12,7 +12,9 @@ inline void check_mask(unsigned mask) {
 EXPORT void sim_syncthreads() { join(kBarrier, nullptr, SITE); }
 
 EXPORT void sim_syncwarp(unsigned mask) {
-  static const Collective syncwarp = {"__syncwarp", [](Thread* lanes) { launch_clock.syncwarp(lanes->index / kLanes); }};
+  static const Collective syncwarp = {"__syncwarp", [](Thread* lanes) {
+    launch_clock.syncwarp(lanes->index / kLanes);
+  }};
   check_mask(mask);
   join(syncwarp, nullptr, SITE);
 }
@@ -83,7 +85,8 @@ template <float widen(uint16_t)> void multiply(Thread* lanes) {
     unsigned group = lane / 4, pair = lane % 4 * 2;
     auto element = [](const unsigned* registers, unsigned i) { return widen(registers[i / 2] >> i % 2 * 16); };
 #pragma GCC unroll 8
-    for (unsigned i = 0; i < 8; ++i) a[group + (i & 2 ? 8 : 0)][pair + i % 2 + (i & 4 ? 8 : 0)] = element(own.a, i);
+    for (unsigned i = 0; i < 8; ++i)
+      a[group + (i & 2 ? 8 : 0)][pair + i % 2 + (i & 4 ? 8 : 0)] = element(own.a, i);
 #pragma GCC unroll 4
     for (unsigned i = 0; i < 4; ++i) {
       b[pair + i % 2 + (i & 2 ? 8 : 0)][group] = element(own.b, i);

@@ -5,8 +5,9 @@
 // The instructions that take an offset into shared memory are checked in both modes.
 inline char* shared_at(const char* instruction, unsigned offset, unsigned bytes) {
   if (int64_t(offset) + bytes > shared_bytes() || offset % bytes)
-    fail("%s %s of %u bytes at byte %d of shared memory (%lld bytes)", offset % bytes ? "misaligned" : "out-of-bounds",
-         instruction, bytes, int(offset), static_cast<long long>(shared_bytes()));
+    fail("%s %s of %u bytes at byte %d of shared memory (%lld bytes)",
+         offset % bytes ? "misaligned" : "out-of-bounds", instruction, bytes, int(offset),
+         static_cast<long long>(shared_bytes()));
   return shared_memory + offset;
 }
 

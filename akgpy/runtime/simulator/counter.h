@@ -17,7 +17,7 @@ class Counter {
     unsigned lane = current->index % kLanes;
     uint64_t key = mixed(current->iteration, 2 * site + shared);
     Request* request = &find(key, bytes, shared);
-    if (request->last_lane == lane) request = &find(mixed(key, ++request->repeats), bytes, shared);  // `while`
+    if (request->last_lane == lane) request = &find(mixed(key, ++request->repeats), bytes, shared);
     else request->repeats = 0;
     accesses_.push_back({address, lane, request->last_access});
     request->last_access = accesses_.size();
@@ -44,7 +44,13 @@ class Counter {
 
  private:
   struct Access { uintptr_t address; unsigned lane, earlier; };  // a list, linked by positions plus 1
-  struct Request { uint64_t key; unsigned bytes; bool shared, in_main_loop; unsigned last_lane, last_access, repeats; };
+  struct Request {
+    uint64_t key;
+    unsigned bytes;
+    bool shared, in_main_loop;
+    unsigned last_lane, last_access;
+    unsigned repeats;  // how often that lane has come here again, as in a `while` loop
+  };
   struct SharedCost { int64_t requests, conflicts; };
 
   // A lane mostly follows the path of the one before it.

@@ -43,8 +43,10 @@ class Regions {
   }
 
   void copy_back() const {
-    for (int64_t p = 0; p < launch.parameter_count; ++p)
-      if (launch.parameters[p].written) memcpy(launch.parameters[p].data, pointers[p], launch.parameters[p].bytes);
+    for (int64_t p = 0; p < launch.parameter_count; ++p) {
+      const Parameter& parameter = launch.parameters[p];
+      if (parameter.written) memcpy(parameter.data, pointers[p], parameter.bytes);
+    }
   }
 
   void release() {

@@ -11,7 +11,8 @@ MOST_THREADS = 1024
 
 _ALIGNMENT = r"(?:(?:alignas|__align__)\(\d+\)\s*)?"
 _SHARED = re.compile(
-    rf"(?:extern\s+)?{_ALIGNMENT}__shared__\s+{_ALIGNMENT}(?P<type>\w[\w ]*?)\s+(?P<name>\w+)\[(?P<count>[^]]*)\];"
+    rf"(?:extern\s+)?{_ALIGNMENT}__shared__\s+{_ALIGNMENT}"
+    r"(?P<type>\w[\w ]*?)\s+(?P<name>\w+)\[(?P<count>[^]]*)\];"
 )
 
 
