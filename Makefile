@@ -1,14 +1,16 @@
-# make demo   set everything up, then compile, check and time an example
-# make test   lint, check types and layers, and run the tests
-# make perf   time akgpy against its peers; installs PyTorch and ONNX Runtime
+# make demo     set everything up, then compile, check and time an example
+# make test     lint, check types and layers, and run the tests
+# make perf     time akgpy against its peers; installs PyTorch and ONNX Runtime
+# make bundles  write the GPU benchmarks to build/bundles, for a machine that has the GPU
 PYTHON ?= python3
 VENV ?= .venv
 DATA ?= ../shared/data
+GPU ?= a100
 BIN := $(VENV)/bin
 # NVIDIA's packages are for Linux. Elsewhere the tests that need them are skipped.
 CUDA := $(if $(filter Linux,$(shell uname -s)),$(VENV)/.has-cuda $(VENV)/.has-cuda-test)
 
-.PHONY: demo test perf
+.PHONY: demo test perf bundles
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-akgpy
@@ -29,6 +31,9 @@ perf: $(VENV)/.has-akgpy $(VENV)/.has-perf
 	$(BIN)/python perf/queries.py --data $(DATA)
 	$(BIN)/python perf/gpu_tiles.py --data $(DATA)
 	$(BIN)/python perf/predictions.py --data $(DATA)
+
+bundles: $(VENV)/.has-akgpy
+	$(BIN)/python perf/gpu_bundles.py build/bundles --hardware $(GPU) --data $(DATA)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("akgpy needs Python 3.11 or later; name one with make PYTHON=...")'

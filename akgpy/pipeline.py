@@ -13,7 +13,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, Literal, NoReturn, TypeVar
 
 from akgpy import hwmodels
 from akgpy.errors import AkgError
@@ -25,14 +25,19 @@ from akgpy.ir.constants import as_keys, constant_inputs
 from akgpy.ir.graph import Check, Graph, OpenGraph
 from akgpy.runtime import cache
 from akgpy.runtime.executable import Executable, Needs, as_bytes
-from akgpy.runtime.gpu.executables import Simulate, device_executable
+from akgpy.runtime.gpu import records
 from akgpy.runtime.gpu.kernels import cuda_kernel
+from akgpy.runtime.gpu.program import DeviceProgram
+from akgpy.runtime.gpu.simulation import simulated
 from akgpy.runtime.program import Kernel, OpenProgram, Program
 from akgpy.schedule.device import DeviceCode
+from akgpy.schedule.gpu.target import for_cuda, runs_cuda
 from akgpy.schedule.launches import Launch, Schedule
 from akgpy.schedule.program import build_schedule
 from akgpy.tiling.files import read_plan
 from akgpy.tiling.machine import Machine, machine
+
+Simulate = bool | Literal["check"]
 
 _T = TypeVar("_T")
 
@@ -93,8 +98,6 @@ def _backend(chip: hwmodels.Hardware, threads: int | None) -> tuple[type[_Stages
     found = machine(chip, threads)
     if found.staging is None:
         return _CpuStages, found
-    from akgpy.schedule.gpu.target import for_cuda, runs_cuda
-
     if runs_cuda(found):
         return _CudaStages, for_cuda(found)
     raise AkgError(
@@ -214,13 +217,19 @@ class _CudaStages(_Stages):
 
     def __init__(self, request: _Request) -> None:
         super().__init__(request, {})
-        self.code = self._generated()
-        self.executable = device_executable(self.code, request.simulate)
+        name = f"{self._key('cuda')}.json"
+        stored = None if _debugging() else cache.load_bytes(name)
+        self.code = records.decoded(stored) if stored else self._generated()
+        if not stored:
+            cache.store_bytes(name, records.encoded(self.code))
+        self.executable = simulated(self.code, checking=request.simulate == "check")
 
     @classmethod
     def program(cls, request: _Request) -> Program:
         stages = cls(request)
-        return Program(request.graph, request.constants, lambda _: stages, dense_only=True)
+        if request.simulate:
+            return Program(request.graph, request.constants, lambda _: stages, dense_only=True)
+        return DeviceProgram(request.graph, request.constants, stages, stages.code)
 
     def _generated(self) -> DeviceCode:
         from akgpy.codegen.cuda.module import device_code

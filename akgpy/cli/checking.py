@@ -48,6 +48,17 @@ def mismatch(graph: Graph, inputs: Sequence[Array], results: Sequence[Array]) ->
     return None
 
 
+def allowance(graph: Graph, inputs: Sequence[Array], places: Array, want: Array) -> Array:
+    """How far ``mismatch`` lets a graph's one output be from ``want``, at these places of it."""
+    tensor = graph.outputs[0]
+    with np.errstate(all="ignore"):
+        moved = np.zeros(want.shape)
+        for other in _plausible_results(graph, inputs):
+            moved = np.maximum(moved, _distance(other.ravel()[places], want))
+        allowed: Array = _tolerance(tensor, want) + _SLACK * moved
+    return allowed
+
+
 def _distance(a: Array, b: Array) -> Array:
     """Zero between equal infinities and between NaNs, and infinite between those and anything else."""
     a = a.astype(b.dtype)

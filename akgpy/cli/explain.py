@@ -13,7 +13,7 @@ from akgpy.writing import write_text
 @click.option("--hardware", default="host", metavar="NAME_OR_FILE", help="Plan for this, not the host.")
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Use N cores, not all.")
 @extents_option
-@click.option("--code/--no-code", default=True, help="Show the kernels' TIR, for which TVM must load.")
+@click.option("--code/--no-code", default=True, help="Show code and launches, for which TVM must load.")
 @click.option("--html", "page", metavar="OUT", help="Write one self-contained page instead of printing text.")
 @json_option
 @reports_errors
@@ -29,7 +29,7 @@ def explain(
     """Show the groups of a MindSpore composite file, and why each edge is fused or not.
 
     Then, for each kernel: how full each buffer is, its place on the roofline, its isl sets and schedule, and
-    its code. Nothing is run; all figures are predicted.
+    its code. Nothing is run; all figures but those that NVRTC reports are predicted.
     """
     chip, graph = akgpy.hwmodels.load(hardware), kernel_graph(path, extents)
     with naming(path):

@@ -25,6 +25,7 @@ _EXIT_CODES = {"ran": 0, "right": 0, "wrong": 1, "refused": BAD_INPUT, "failed":
 @click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
 @click.option("--check", is_flag=True, help="Compare the results with the interpreter's, in float64.")
 @click.option("--hardware", default="host", metavar="NAME_OR_FILE", help="Tile for this, not the host.")
+@click.option("--simulate", is_flag=True, help="Run a GPU's program on the CPU, and do not time it.")
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Use N threads, not all cores.")
 @extents_option
 @json_option
@@ -33,6 +34,7 @@ def run(
     paths: Sequence[str],
     check: bool,
     hardware: str,
+    simulate: bool,
     threads: int | None,
     extents: tuple[int, ...],
     as_json: bool,
@@ -43,7 +45,7 @@ def run(
     0 if all is well, 1 for a wrong result, 2 for bad input and 3 for a bug in akgpy.
     """
     output, errors = console(), console(stderr=True)
-    settings = Settings(hwmodels.load(hardware), threads, extents, check)
+    settings = Settings(hwmodels.load(hardware), threads, extents, check, simulate)
     files = [file for path in paths for file in _files(path)]
 
     reports = []
@@ -88,11 +90,14 @@ def _files(path: str) -> list[str]:
 
 
 def _line(report: Report) -> str:
-    assert report.run_seconds and report.compile_seconds and report.argument_bytes is not None
+    assert report.compile_seconds and report.argument_bytes is not None
+    ran = "simulated"
+    if report.run_seconds:
+        rate = report.argument_bytes / report.run_seconds
+        ran = f"runs in {duration(report.run_seconds)} ({rate / 1e9:.1f} GB/s)"
     return (
         f"{report.file}: {report.kernels} kernel{'s' * (report.kernels != 1)}, "
-        f"compiled in {duration(report.compile_seconds)}, runs in {duration(report.run_seconds)} "
-        f"({report.argument_bytes / report.run_seconds / 1e9:.1f} GB/s)"
+        f"compiled in {duration(report.compile_seconds)}, {ran}"
         + (", results right" if report.status == "right" else "")
     )
 

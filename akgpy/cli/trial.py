@@ -26,6 +26,7 @@ class Settings:
     threads: int | None
     extents: tuple[int, ...]
     check: bool
+    simulate: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,7 @@ class Report:
     message: str | None = None
     kernels: int | None = None
     compile_seconds: float | None = None
-    run_seconds: float | None = None  # the median call
+    run_seconds: float | None = None  # the median call; the simulator's time says nothing, and is left out
     argument_bytes: int | None = None  # of the inputs, the outputs and the updates
     peak_bytes: int | None = None  # of the temporaries
 
@@ -58,7 +59,9 @@ def _measure(path: str, settings: Settings) -> Report:
     if size > hwmodels.load("host").memory.capacity:
         raise AkgError(f"its arguments take {size / 2**30:,.0f} GiB, which is more than this machine's memory")
     start = time.perf_counter()
-    program = akgpy.compile(graph, hardware=settings.hardware, threads=settings.threads)
+    program = akgpy.compile(
+        graph, hardware=settings.hardware, threads=settings.threads, simulate=settings.simulate
+    )
     compile_seconds = time.perf_counter() - start
 
     inputs = sample_inputs(graph)
@@ -66,7 +69,8 @@ def _measure(path: str, settings: Settings) -> Report:
     arguments = [x.copy() if k in updated else x for k, x in enumerate(inputs)]
     results = [*program(*arguments), *(arguments[k] for k in updated)]
     fault = mismatch(graph, inputs, results) if settings.check else None
-    seconds = _median_seconds(lambda: program(*arguments), [(arguments[k], inputs[k]) for k in updated])
+    originals = [(arguments[k], inputs[k]) for k in updated]
+    seconds = None if settings.simulate else _median_seconds(lambda: program(*arguments), originals)
     return Report(
         path,
         "wrong" if fault else "right" if settings.check else "ran",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterable
@@ -9,9 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from akgpy import hwmodels
 from akgpy.errors import AkgError
-from akgpy.fusion import fuse
+from akgpy.fusion.inlining import Given
+from akgpy.fusion.plan import plan_fusion
+from akgpy.ir.constants import constant_inputs
 from akgpy.ir.graph import Graph, OpenGraph
+from akgpy.schedule.gpu.target import for_cuda, runs_cuda
 from akgpy.tiling import TilePlan
+from akgpy.tiling.machine import machine
 
 if TYPE_CHECKING:
     from akgpy.report.records import Record
@@ -51,12 +56,17 @@ def explain(
 ) -> Explanation:
     """What ``compile`` decides with these options, and why. Nothing is run.
 
-    ``code=False`` leaves out the kernels' TIR, and with it the seconds that importing TVM takes.
+    ``code=False`` leaves out the kernels' code and a GPU's launches, and with them the seconds that importing
+    TVM and compiling CUDA take.
     """
     from akgpy.report.gathering import gather
 
     chip = hwmodels.load(hardware)
-    plan = fuse(closed_graph(graph, "explain"), chip, threads=threads, constants=constants)
+    graph, target = closed_graph(graph, "explain"), machine(chip, threads)
+    if runs_cuda(target):
+        with contextlib.suppress(AkgError):  # it is planned as it is, and the record says why there is no code
+            target = for_cuda(target)
+    plan = plan_fusion(graph, target, Given(constants=constant_inputs(graph, constants)))
     return Explanation(gather(plan, chip, code=code))
 
 

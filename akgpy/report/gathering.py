@@ -14,9 +14,10 @@ from akgpy.ir.graph import Data, Graph, Tensor
 from akgpy.ir.printing import expressions_text, statement_text
 from akgpy.poly.slices import slice_loops
 from akgpy.report import records
+from akgpy.report.listings import list_code
 from akgpy.report.polyhedra import pack_levels, polyhedra
-from akgpy.schedule.program import build_schedule
-from akgpy.tiling.plan import AHEAD, TilePlan
+from akgpy.schedule.gpu.target import runs_cuda
+from akgpy.tiling.plan import TilePlan
 from akgpy.words import duration
 
 _Namer = Callable[[Tensor], str]
@@ -24,13 +25,10 @@ _Namer = Callable[[Tensor], str]
 
 def gather(plan: FusionPlan, chip: Hardware, *, code: bool) -> records.Record:
     machine, graph = plan.machine, plan.program.graph
-    no_code = None if code else "The code was not asked for."
-    if machine.staging is not None:
-        no_code = "There is no code: akgpy has no back end yet for GPUs, NPUs or other trees with scratchpads."
     groups = {f"setup {k}": group for k, group in enumerate(plan.setup)}
     groups |= {f"kernel {k}": group for k, group in enumerate(plan.groups)}
     gatherer = _Gatherer(plan, chip, groups)
-    codes = {} if no_code else _codes(plan, chip)
+    listing = list_code(plan, chip, wanted=code)
     return records.Record(
         graph.name,
         chip.name,
@@ -45,27 +43,15 @@ def gather(plan: FusionPlan, chip: Hardware, *, code: bool) -> records.Record:
                 group in plan.setup,
                 group.seconds,
                 tuple(map(gatherer.part, group.nests)),
-                codes.get(group),
+                listing.texts.get(group),
+                listing.launches.get(group, ()),
             )
             for name, group in groups.items()
         ),
-        no_code,
+        listing.no_code,
+        "CUDA" if runs_cuda(machine) else "TIR",
+        listing.no_usage,
     )
-
-
-def _codes(plan: FusionPlan, chip: Hardware) -> dict[Group, str]:
-    from akgpy.codegen import module, target  # late, since it imports TVM
-
-    schedule, processor = build_schedule(plan), target.processor(chip.target)
-    # In the setup, each part that packs constants has a launch for that, just ahead of its group's.
-    launches, position = dict(zip(plan.groups, schedule.launches, strict=True)), 0
-    for group in plan.setup:
-        position += sum(any(pack.level == AHEAD for pack in part.tiles.packs) for part in group.nests) + 1
-        launches[group] = schedule.setup[position - 1]
-    return {
-        group: str(module.emit_module(replace(schedule, launches=(launch,), setup=()), processor).script())
-        for group, launch in launches.items()
-    }
 
 
 class _Gatherer:

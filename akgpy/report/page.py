@@ -43,7 +43,7 @@ def as_page(record: Record) -> str:
             class_="pair",
         ),
         tag("h2", "Kernels"),
-        tag("p", record.no_code) if record.no_code else None,
+        (tag("p", missing) for missing in (record.no_code, record.no_usage) if missing),
         (_kernel(kernel, record, slowest) for kernel in record.kernels),
     )
     return (
@@ -118,7 +118,8 @@ def _kernel(kernel: KernelRecord, record: Record, slowest: float) -> Element:
             class_="pair wide-left",
             id=anchor(kernel.name),
         ),
-        code and _folded(f"Code: {counted(len(code), 'line')} of TIR", _listing(code)),
+        (tag("p", f"{'; '.join(phrases.launch(launch))}.") for launch in kernel.launches),
+        code and _folded(f"Code: {counted(len(code), 'line')} of {record.language}", _listing(code)),
         is_open=len(record.kernels) <= _MOST_OPEN_KERNELS,
         class_="kernel",
     )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from akgpy.fusion.edges import Outcome
-from akgpy.report.records import Fill, Link, NestPart, Node, Polyhedra, Record, SlicedPart
+from akgpy.report.records import Fill, LaunchRecord, Link, NestPart, Node, Polyhedra, Record, SlicedPart
 from akgpy.words import counted, duration, number, per_second, size
 
 OUTCOMES: dict[Outcome, str] = {
@@ -26,6 +26,21 @@ def summary(record: Record) -> str:
         f"on {record.hardware} with {counted(record.cores, 'core')}, "
         f"predicted {duration(record.seconds)} per call"
     )
+
+
+def launch(record: LaunchRecord) -> Iterator[str]:
+    planned = f"{size(record.static_bytes)} static and {size(record.dynamic_bytes)} dynamic shared memory"
+    yield (
+        f"launch {record.function}: {counted(record.blocks, 'block')} of {counted(record.threads, 'thread')}, "
+        + (planned if record.static_bytes or record.dynamic_bytes else "no shared memory")
+    )
+    if usage := record.usage:
+        spills = f"spills of {size(usage.spill_store_bytes)} stored and {size(usage.spill_load_bytes)} loaded"
+        yield (
+            f"NVRTC reports {counted(usage.registers, 'register')}, {size(usage.static_bytes)} of static "
+            f"shared memory, {size(usage.stack_bytes)} of stack and "
+            + (spills if usage.spill_store_bytes or usage.spill_load_bytes else "no spills")
+        )
 
 
 def tally(record: Record) -> str:

@@ -1,9 +1,10 @@
-"""What an explanation holds. The fields are the keys of its JSON, and every time and byte is a prediction."""
+"""What an explanation holds. The fields are the keys of its JSON, and all but a usage is a prediction."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from akgpy.fusion.edges import Outcome
+from akgpy.runtime.gpu.nvrtc import Usage
 from akgpy.tiling import TilePlan
 
 Role = Literal["input", "constant", "output", "update", "check", "temporary"]
@@ -111,12 +112,25 @@ class SlicedPart:
 
 
 @dataclass(frozen=True, slots=True)
+class LaunchRecord:
+    """One launch on a GPU."""
+
+    function: str
+    blocks: int
+    threads: int
+    static_bytes: int  # of shared memory, as planned
+    dynamic_bytes: int
+    usage: Usage | None  # as NVRTC reports it
+
+
+@dataclass(frozen=True, slots=True)
 class KernelRecord:
     name: str
     is_setup: bool  # it runs once for all calls
     seconds: float
     parts: tuple[NestPart | SlicedPart, ...]
-    code: str | None  # TIR
+    code: str | None
+    launches: tuple[LaunchRecord, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,3 +144,5 @@ class Record:
     edges: tuple[Link, ...]
     kernels: tuple[KernelRecord, ...]  # in the order in which they run
     no_code: str | None  # why the kernels have none
+    language: Literal["TIR", "CUDA"]  # of their code
+    no_usage: str | None  # why their launches have none

@@ -20,11 +20,11 @@ def _lines(record: Record) -> Iterator[str]:
     yield from _section(f"edges: {phrases.tally(record) or 'none'}", columns(list(_edges(record))))
     for kernel in record.kernels:
         yield from _section(f"{kernel.name}: predicted {duration(kernel.seconds)}", _kernel(kernel, record))
-    if record.no_code:
-        yield from ("", record.no_code)
+    if missing := record.no_code or record.no_usage:
+        yield from ("", missing)
     for kernel in record.kernels:
         if kernel.code is not None:
-            yield from _section(f"TIR of {kernel.name}", kernel.code.splitlines())
+            yield from _section(f"{record.language} of {kernel.name}", kernel.code.splitlines())
 
 
 def _edges(record: Record) -> Iterator[tuple[str, str, str]]:
@@ -51,6 +51,8 @@ def _under(title: str, lines: Iterable[str]) -> Iterator[str]:
 
 
 def _kernel(kernel: KernelRecord, record: Record) -> Iterator[str]:
+    for title, *report in map(phrases.launch, kernel.launches):
+        yield from _under(title, report)
     for part in kernel.parts:
         title = f"{part.name}: " * (len(kernel.parts) > 1) + f"{part.kind} "
         lines = _nest(part) if isinstance(part, NestPart) else _slices(part)

@@ -9,10 +9,11 @@ from numpy.lib.array_utils import byte_bounds
 
 from akgpy.errors import AkgError
 from akgpy.ir import dtypes, expr
-from akgpy.ir.dtypes import Array
-from akgpy.ir.graph import Tensor
+from akgpy.ir.dtypes import Array, DType
+from akgpy.ir.graph import Shape, Tensor
 
 _DLPACK_CPU = 1
+_DLPACK_CUDA = (2, 13)  # plain and managed
 _OVERLAP_EFFORT: Any = 1000  # NumPy gives up after this many steps; the arrays then count as overlapping
 
 
@@ -26,12 +27,32 @@ def as_array(value: Any, name: str) -> Array:
         raise AkgError(f"{name}: expected a NumPy array or a DLPack tensor, not a {type(value).__name__}")
     try:
         if value.__dlpack_device__()[0] != _DLPACK_CPU:
-            raise AkgError(f"{name}: the tensor is on another device; move it to the CPU")
+            raise AkgError(
+                f"{name}: the tensor is on another device; move it to the CPU, "
+                "or pass it to a program that akgpy.compile has made for that device"
+            )
         if str(getattr(value, "dtype", "")).endswith("bfloat16"):
             return _bfloat16_view(value)
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise AkgError(f"{name}: the tensor cannot be shared through DLPack: {error}") from None
+
+
+def cuda_ordinal(value: Any) -> int | None:
+    """The number of the CUDA device that holds a DLPack tensor; None for any other value."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+        return None
+    try:
+        kind, ordinal = value.__dlpack_device__()
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return None  # as_array says what is wrong
+    return int(ordinal) if kind in _DLPACK_CUDA else None
+
+
+def shape_of(value: Any, name: str) -> Shape:
+    if isinstance(value, int | float):
+        return ()
+    return tuple((as_array(value, name) if cuda_ordinal(value) is None else value).shape)
 
 
 def _bfloat16_view(value: Any) -> Array:
@@ -63,13 +84,17 @@ def accepted(value: Any, wanted: Tensor, name: str, *, written: bool = False) ->
         assert isinstance(number, expr.Const)
         value = number.value.reshape(())[()]
     array = as_array(value, name)
-    if array.shape != wanted.shape and {array.shape, wanted.shape} != {(), (1,)}:
-        raise AkgError(f"{name}: expected the shape {wanted.shape}, not {array.shape}")
-    if array.dtype.name != wanted.dtype.name:
-        raise AkgError(f"{name}: expected the dtype {wanted.dtype}, not {array.dtype}; convert it with astype")
+    require_fit(array.shape, array.dtype, wanted, name)
     if written and (isinstance(value, np.generic) or not array.flags.writeable):
         raise AkgError(f"{name}: the program writes into it, but it is read-only; pass a writable array")
     return array.reshape(wanted.shape)
+
+
+def require_fit(shape: Shape, dtype: DType, wanted: Tensor, name: str) -> None:
+    if shape != wanted.shape and {shape, wanted.shape} != {(), (1,)}:
+        raise AkgError(f"{name}: expected the shape {wanted.shape}, not {shape}")
+    if dtype.name != wanted.dtype.name:
+        raise AkgError(f"{name}: expected the dtype {wanted.dtype}, not {dtype}; convert it with astype")
 
 
 def is_addressable(array: Array, *, written: bool) -> bool:

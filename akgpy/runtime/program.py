@@ -18,9 +18,11 @@ from akgpy.runtime.arguments import (
     is_addressable,
     is_same,
     overlapping,
+    shape_of,
 )
 from akgpy.runtime.executable import Executable
 from akgpy.runtime.gpu.nvrtc import Usage
+from akgpy.runtime.simulator import Counts
 from akgpy.runtime.threads import run_on_cores
 from akgpy.schedule.device import GridLaunch
 from akgpy.tiling import TilePlan
@@ -110,9 +112,9 @@ class Program:
         return self._dense.executable.needs.arena_bytes
 
     @property
-    def counts(self) -> Any:
+    def counts(self) -> tuple[tuple[Counts, ...], ...]:
         """What the simulator counted in the latest call: for each kernel, a record for each launch."""
-        counts = self._dense.executable.counts()
+        counts: tuple[tuple[Counts, ...], ...] | None = self._dense.executable.counts()
         if counts is None:
             raise AkgError(
                 f"{self._graph.name} has no counts; compile it for a GPU with simulate='check', and call it"
@@ -168,9 +170,10 @@ class Program:
         ]
         written = [*self._written, *range(count, len(given))]
         tangled = overlapping(given, written) if written else set()
-        if tangled and (both := overlapping([given[k] for k in self._written], range(len(self._written)))):
-            names = " and ".join(graph.inputs[self._written[k]].origin for k in sorted(both))
-            raise AkgError(f"{names} share memory and are each written, so one would undo the other; use jit")
+        if tangled:
+            self._refuse_shared_updates(
+                overlapping([given[k] for k in self._written], range(len(self._written)))
+            )
 
         arrays = []
         for k, (x, t) in enumerate(zip(given, graph.inputs + graph.outputs, strict=False)):
@@ -196,6 +199,11 @@ class Program:
             if arrays[k] is not given[k]:
                 given[k][...] = arrays[k]
         return tuple(as_array(x, "out") for x in destinations) or tuple(arrays[count:])
+
+    def _refuse_shared_updates(self, updates: Collection[int]) -> None:
+        if updates:
+            names = " and ".join(self._graph.inputs[self._written[k]].origin for k in sorted(updates))
+            raise AkgError(f"{names} share memory and are each written, so one would undo the other; use jit")
 
     def _run(self, compilation: Compilation, arrays: list[Any], inputs: Sequence[Array]) -> None:
         executable = compilation.executable
@@ -252,10 +260,7 @@ class OpenProgram(Program):
     def __call__(self, *inputs: Any, out: Any = None) -> tuple[Array, ...]:
         if len(inputs) != len(self._open.shapes):
             inputs = self._completed(inputs)
-        shapes: tuple[Shape, ...] = tuple(
-            () if isinstance(x, int | float) else as_array(x, f"argument {k}").shape
-            for k, x in enumerate(inputs)
-        )
+        shapes: tuple[Shape, ...] = tuple(shape_of(x, f"argument {k}") for k, x in enumerate(inputs))
         program = _remembered(self._bound, shapes, lambda: self._compile_bound(self._open.bind(shapes)))
         self._dense = program._dense
         return program(*inputs, out=out)

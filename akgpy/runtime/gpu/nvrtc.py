@@ -13,9 +13,9 @@ from akgpy.errors import AkgError, CompilerBugError
 from akgpy.runtime import cache
 
 #: Multiplies and adds may contract, unless the text forbids it with ``__fmul_rn``. All else follows IEEE 754.
-FLOAT_OPTIONS = ("--fmad=true", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+TEXT_OPTIONS = ("--std=c++17", "--fmad=true", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 # A hit in the driver's own cache would come without the report.
-_OPTIONS = (*FLOAT_OPTIONS, "--std=c++17", "--disable-warnings", "--no-cache", "--ptxas-options=-v")
+_OPTIONS = (*TEXT_OPTIONS, "--disable-warnings", "--no-cache", "--ptxas-options=-v")
 _ADVICE = "install the cuda extra: pip install 'akgpy[cuda]'"
 
 
