@@ -56,10 +56,10 @@ def test_the_command_works_from_the_wheel(wheel, tmp_path):
     assert "results right" in printed
 
 
-def test_every_dependency_is_pinned_within_its_range():
-    lines = (ROOT / "requirements" / "run.txt").read_text().splitlines()
+@pytest.mark.parametrize("group", ["run", "cuda"])
+def test_every_dependency_is_pinned_within_its_range(group):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = (ROOT / "requirements" / f"{group}.txt").read_text().splitlines()
     pins = dict(line.split("==") for line in lines if "==" in line)
-    for needed in map(
-        Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    ):
+    for needed in map(Requirement, {"run": project["dependencies"], **project["optional-dependencies"]}[group]):
         assert pins[canonicalize_name(needed.name)] in needed.specifier

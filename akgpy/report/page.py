@@ -12,6 +12,7 @@ from akgpy.report.roofline import roofline
 from akgpy.words import box, counted, duration
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_PREDICTED = "Every time and every count of bytes is predicted from the hardware tree, unless NVRTC reports it."
 # Longer lists start folded, so that a large graph's page opens on its overview.
 _MOST_OPEN_EDGES, _MOST_OPEN_KERNELS = 16, 4
 
@@ -35,7 +36,7 @@ def as_page(record: Record) -> str:
         "body",
         tag("h1", record.graph),
         tag("p", f"{phrases.summary(record)}.", class_="lead"),
-        tag("p", "Every time and every count of bytes is predicted from the hardware tree.", class_="faint"),
+        tag("p", _PREDICTED, class_="faint"),
         tag(
             "div",
             tag("section", tag("h2", "The graph and its groups"), tag("ul", legend, class_="legend"), graph),
