@@ -99,7 +99,7 @@ class Driver:
             assert self.contexts or not needs_context, f"{name} needs a current context"
             self.calls.append((name, *arguments))
             if name in self.failing:
-                return bindings.CUresult[self.failing[name]], *[None] * (name != "cuInit")
+                return getattr(bindings.CUresult, self.failing[name]), *[None] * (name != "cuInit")
             result = self._perform(name, *arguments)
             return (OK,) if result is None else (OK, result)
 

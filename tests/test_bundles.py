@@ -111,7 +111,7 @@ def test_wrong_and_unwritten_results_are_found(step, tmp_path, run):
 
 def test_a_bundle_replaces_only_a_bundle(step, tmp_path):
     folder = tmp_path / "b"
-    assert build(step, folder).stdout.startswith(f"{folder}: 1 kernel for a100, ")
+    assert build(step, folder).stdout.startswith(f"{folder}: 1 kernel for {A100.name}, ")
     (folder / "notes.txt").write_text("mine")
     assert build(step, folder, "--no-reference").exit_code == 0
     assert sorted(x.name for x in folder.iterdir()) == [

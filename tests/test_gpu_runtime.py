@@ -47,7 +47,7 @@ def no_extra(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hardware": "avx2", "simulate": True}, "simulate: avx2 is a CPU"),
+        ({"hardware": "avx2", "simulate": True}, "simulate: .* is a CPU"),
         *(({"simulate": bad}, "simulate must be False, True or 'check'") for bad in ("yes", 1, None, X)),
         ({"simulated": True}, "no option 'simulated'.* simulate,"),
     ],
