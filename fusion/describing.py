@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from akgpy.fusion.sweeps import Sweep
 from akgpy.ir import dtypes, walk
-from akgpy.ir.affine import Affine, Iter
+from akgpy.ir.affine import Affine, Iter, Loaded
 from akgpy.ir.expr import Apply, Cast, Const, Expr, Guard, Read
 from akgpy.ir.graph import Tensor
 from akgpy.ir.reducers import SUM, Fold
@@ -52,8 +54,13 @@ def describe(
     fixed: Collection[Tensor],
     whole: Collection[Iter],
     serial: Collection[Iter],
+    *,
+    typical: bool = False,
 ) -> tuple[tiling.Problem, dict[Tensor, str]]:
-    """The problem, and the name that each buffer has in it."""
+    """The problem, and the name that each buffer has in it.
+
+    With ``typical``, an axis that a subscript takes apart has the stride of most of its steps.
+    """
     names: dict[Tensor, str] = {}
 
     def access(
@@ -61,7 +68,10 @@ def describe(
     ) -> tiling.Access:
         name = names.setdefault(tensor, f"t{len(names)}")
         strides = tuple(address.stride(axis) for axis in axes)
-        return tiling.Access(name, tensor.dtype.itemsize, tensor.size, strides, role, guarded)
+        found = tiling.Access(name, tensor.dtype.itemsize, tensor.size, strides, role, guarded)
+        if typical and None in strides:
+            return replace(found, strides=_typical_strides(address, axes, dense=bool(parts)), regular=False)
+        return found
 
     def reads(nodes: Iterable[Expr], everywhere: Collection[Expr]) -> list[tiling.Access]:
         found = (node for node in nodes if isinstance(node, Read))
@@ -121,6 +131,21 @@ def describe(
     return problem, names
 
 
+def _typical_strides(address: Affine, axes: Sequence[Iter], *, dense: bool) -> tuple[int | None, ...]:
+    """A contraction's tiles are gathered one by one, so its tensors count as ``dense`` however they overlap."""
+    strides = {axis: address.stride(axis) for axis in axes}
+    loaded = [atom.value.iters for atom in address.atoms() if isinstance(atom, Loaded)]
+    for axis in (axis for axis in axes if strides[axis] is None and not any(axis in x for x in loaded)):
+        strides[axis] = address.coefficient(axis) or None
+        if strides[axis] is None and axis == axes[-1] and not dense:
+            strides[axis] = 0  # it moves only from one row to the next
+    if dense:
+        size = 1
+        for axis in sorted((a for a in axes if strides[a] != 0), key=lambda a: abs(strides[a] or math.inf)):
+            strides[axis], size = size, size * axis.extent
+    return tuple(strides.values())
+
+
 def is_constant(values: Sequence[Expr], fixed: Collection[Tensor]) -> bool:
     """Whether the values come from ``fixed`` buffers alone, and are the same for every slice."""
     nodes = walk.nodes(values)
@@ -163,4 +188,5 @@ def _reduction(statement: Statement, factors: Sequence[Expr]) -> tiling.Reductio
         sum(part.dtype.itemsize for part in carrier.identity(value.dtype)),
         None if carrier is reducer else _LONGEST_RUN,
         is_product and reducer == SUM,
+        tuple(part.dtype.itemsize for part in reducer.identity(value.dtype)),
     )

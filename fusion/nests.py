@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from akgpy.fusion import threads
 from akgpy.fusion.axes import simplest_axes
 from akgpy.fusion.describing import describe, factors
 from akgpy.fusion.reasons import Cause
@@ -23,7 +24,7 @@ from akgpy.tiling.solver import solve
 @dataclass(frozen=True, eq=False)
 class Nest:
     axes: tuple[Iter, ...]
-    statements: tuple[Statement, ...]  # as they came, each after those that it reads
+    statements: tuple[Statement, ...]  # as they came, each after those that it reads; their axes may be unjoined
     sweeps: tuple[Sweep, ...]  # as they run
     factors: tuple[Expr, ...]  # of its contraction, if it has one
     local: dict[Tensor, str]  # the buffers that exist only inside a tile, with their names in the problem
@@ -65,12 +66,14 @@ def form_nest(
     The solver raises ``DoesNotFitError`` if no tile of the nest fits a scratchpad.
     """
     statements, axes = simplest_axes(statements)
-    widest = [statement for statement in statements if len(statement.axes) == len(axes)]
-    if not widest:
+    if all(len(statement.axes) < len(axes) for statement in statements):
         return Cause.AXES
     if not _is_pointwise(statements):
         return Cause.DEPENDENCE
-    products = [(statement, found) for statement in statements if (found := factors(statement))]
+    given, find = statements, factors
+    if machine.threads:
+        (statements, axes), find = threads.flattened(statements, axes), threads.matrix_factors
+    products = [(statement, found) for statement in statements if (found := find(statement))]
     parts: tuple[Expr, ...] = ()
     if products:
         product, parts = products[0]
@@ -78,17 +81,20 @@ def form_nest(
         # Its factors are packed ahead of all sweeps, and its register tile has no room for other work.
         if any(read.tensor in targets for statement, _ in products for read in statement.reads):
             return Cause.PACKED
-        if product not in widest or any(
-            other is not product and (other.axes & product.reduced or factors(other)) for other in statements
-        ):
+        others, kept = [s for s in statements if s is not product], product.axes - product.reduced
+        if len(product.axes) < len(axes) or any(s.axes & product.reduced or find(s) for s in others):
             return Cause.REGISTERS
+        if machine.threads and any(s.reducer or s.axes != kept for s in others):
+            return Cause.REGISTERS  # a thread holds only scattered parts of each row
 
     sweeps = form_sweeps(statements, exported)
+    if machine.threads:
+        sweeps = threads.with_own_copies(sweeps, exported)
     whole, serial = _uncuttable([statement for sweep in sweeps for statement in sweep.statements])
-    problem, names = describe(axes, sweeps, parts, exported, fixed, whole, serial)
+    problem, names = describe(axes, sweeps, parts, exported, fixed, whole, serial, typical=bool(machine.threads))
     written = (statement.target for sweep in sweeps for statement in sweep.statements)
     local = {target: names[target] for target in written if target not in exported}
-    return Nest(axes, statements, sweeps, parts, local, names, problem, solve(problem, machine))
+    return Nest(axes, given, sweeps, parts, local, names, problem, solve(problem, machine))
 
 
 def _is_pointwise(statements: Sequence[Statement]) -> bool:

@@ -15,6 +15,7 @@ from akgpy.fusion.reasons import Verdicts
 from akgpy.fusion.regions import fuse_in_slices, hindered_attention
 from akgpy.fusion.saved import plan_dict
 from akgpy.fusion.slices import Part
+from akgpy.fusion.threads import can_share_launch
 from akgpy.fusion.updates import order_updates
 from akgpy.ir.graph import Graph, Tensor
 from akgpy.poly.bounds import check_bounds
@@ -128,8 +129,11 @@ def _groups(nests: "nx.DiGraph[Part]", program: Inlined, machine: Machine) -> It
     ready = [nest for nest in nests if not waiting[nest]]
     while ready:
         ready.sort(key=lambda nest: written[nest.statements[0].target])
-        launched = ready[:1] + [nest for nest in ready[1:] if nest in light]
-        ready = [nest for nest in ready[1:] if nest not in light]
+        launched = ready[:1]
+        for nest in (nest for nest in ready[1:] if nest in light):
+            if machine.threads is None or can_share_launch([x.tiles for x in (*launched, nest)], machine):
+                launched.append(nest)
+        ready = [nest for nest in ready if nest not in launched]
         yield Group(tuple(launched))
         for after in (after for nest in launched for after in nests.successors(nest)):
             waiting[after] -= 1

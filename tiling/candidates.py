@@ -52,7 +52,8 @@ class Candidates:
 
         is_staged = any(flow.staged for flow in mapping.flows)
         is_pipelined = is_staged and (mapping.threads is None or bool(mapping.sweep.factors))
-        self.buffers = limits.buffers or (_along(_BUFFERS, [1, 2]) if is_pipelined else 1)
+        stages = [1, 2, 3] if mapping.threads else [1, 2]
+        self.buffers = limits.buffers or (_along(_BUFFERS, stages) if is_pipelined else 1)
         self.warps = limits.warps
         results = math.prod(self.extents[axis] for axis in mapping.kept)
         # With a quarter of its accumulators' room in results for each core, whole blocks keep all busy.
@@ -109,7 +110,7 @@ class Candidates:
             return {_ROWS: (1, 2 * side), _COLUMNS: (1, 2 * side), _DEPTH: (1, 2 * side)}
         if mapping.threads:
             most = mapping.threads.per_block * 2 ** (_INNER_RUNGS - 1)
-            return {_ROWS: (1, most // 8), _COLUMNS: (8, most), _DEPTH: (16, 256)}
+            return {_ROWS: (1, most // 8), _COLUMNS: (8, most), _DEPTH: (16, 1024)}
         return dict.fromkeys((_ROWS, _COLUMNS, _DEPTH), (1, mapping.first.capacity // itemsize))
 
     def _sizes(self, axis: int, rule: Rule, unit: int, most: int, *, fine: bool = False) -> list[int]:

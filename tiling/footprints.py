@@ -46,6 +46,7 @@ class Operand:
     size: int
     dims: tuple[Dimension, ...]  # by ascending stride
     axes: frozenset[int]
+    strides: tuple[int | None, ...]
     visits: int  # by all sweeps together
     copies: int  # shifted reads in one sweep, which a scratchpad holds apart
     written: bool
@@ -53,6 +54,10 @@ class Operand:
     @property
     def nbytes(self) -> int:
         return len(self.names) * self.size * self.itemsize
+
+    @property
+    def is_windowed(self) -> bool:
+        return any(len(dim.terms) > 1 or dim.halo for dim in self.dims)
 
     def footprint(self, box: Sizes, line: int) -> tuple[Any, Any]:
         """The separate runs that one of the tensors has in ``box``, and their bytes in whole lines."""
@@ -100,7 +105,7 @@ def operands(groups: Iterable[Sequence[Access]], extents: Box) -> list[Operand]:
     for (itemsize, size, strides, halo, *rest), names in alike.items():
         axes = frozenset(axis for axis, stride in enumerate(strides) if stride != 0)
         dims = _dimensions(strides, halo or (0,) * len(strides), itemsize, extents)
-        found.append(Operand(tuple(names), itemsize, size, dims, axes, *rest))
+        found.append(Operand(tuple(names), itemsize, size, dims, axes, strides, *rest))
     return found
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 
 from akgpy.errors import AkgError
-from akgpy.hwmodels import Hardware, Memory
+from akgpy.hwmodels import Hardware, Memory, Threads
 from akgpy.tiling.limits import DoesNotFitError
 from akgpy.tiling.staging import Path, Staging, instances, staging
 
@@ -56,6 +56,10 @@ class Machine:
         """The outermost cache that a core has for itself, or else the innermost level."""
         own = (k for k, level in enumerate(self.levels) if k and level.instances == self.levels[-1].instances)
         return max(next(own, 0), self.pack_level)
+
+    @property
+    def threads(self) -> Threads | None:
+        return self.staging.threads if self.staging else None
 
     @property
     def line(self) -> int:

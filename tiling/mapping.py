@@ -13,7 +13,7 @@ from typing import NamedTuple
 from akgpy.errors import AkgError
 from akgpy.tiling.footprints import Operand, operands
 from akgpy.tiling.machine import Machine
-from akgpy.tiling.problem import Access, Problem
+from akgpy.tiling.problem import Access, Problem, points
 from akgpy.tiling.staging import Engine, Store
 
 _LONG_AXIS = 32  # a shorter reduced axis, such as a window's, is no place for the lanes
@@ -36,6 +36,8 @@ class Mapping:
         self.whole = (problem.whole - sweep.ordered) | (problem.serial - self.reduced)
         self.kept = [axis for axis in range(len(problem.extents)) if axis not in self.reduced]
         self.splittable = sorted(self.reduced - problem.whole - problem.serial)
+        if self.threads and not sweep.ordered:
+            self._cut_common_axes()
 
         stored = {factor.dtype for factor in sweep.factors}
         is_product = len(stored) == 1 and sweep.reductions[0].sums_products and not self.whole
@@ -66,6 +68,34 @@ class Mapping:
         self.depth = _by_stride(self.reduced.difference(self.columns), every)
         self.lane = self.columns[0] if self.columns else None
         self.flows = self._flows()
+
+        is_streaming = bool(self.threads) and not sweep.factors and not sweep.ordered
+        self.has_teams = (
+            is_streaming
+            and points(problem.extents, tuple(self.depth)) >= _LONG_AXIS
+            and not any(flow.staged and flow.operand.is_windowed for flow in self.flows)
+        )
+        self.shares_reductions = self.has_teams or (is_streaming and self.lane in self.reduced)
+        direct = {name for flow in self.flows if not flow.staged for name in flow.operand.names}
+        others = [axis for axis in range(len(problem.extents)) if axis != self.lane]
+        #: The axes in the order of a thread's digits, the fastest first.
+        self.digits = self.columns[:1] + _by_stride(others, [a for a in every if a.tensor in direct])
+
+    def _cut_common_axes(self) -> None:
+        """A block of threads has one loop over its steps, after which all its reductions end.
+
+        Blocks may share that loop if a second launch can take over the results and all that follows them.
+        """
+        sweeps, count = self.problem.sweeps, len(self.problem.extents)
+        reductions = [reduction.axes for sweep in sweeps for reduction in sweep.reductions]
+        common = self.reduced.intersection(*reductions) - self.whole
+        for sweep in sweeps:
+            common = common if common.isdisjoint(sweep.axes) else common.intersection(sweep.axes)
+        self.whole |= self.reduced - common
+        is_uniform = len(set(reductions)) == 1 and all(
+            len(sweep.axes) == count or self.reduced.isdisjoint(sweep.axes) for sweep in sweeps
+        )
+        self.splittable = sorted(common) if is_uniform else []
 
     def _can_hold_results(self, store: Store) -> bool:
         """Those of a whole block, while it steps through the reduction."""
@@ -101,6 +131,13 @@ class Mapping:
     def _flows(self) -> list[Flow]:
         problem, found = self.problem, []
         factored = {access.tensor for factor in self.sweep.factors for access in factor.accesses}
+        # A copy in a scratchpad is a box with constant strides, and results leave from registers.
+        loose = {
+            access.tensor
+            for group in problem.outside
+            for access in group
+            if not access.regular or None in access.strides or access.role == "result" or self.sweep.ordered
+        }
         for x in operands(problem.outside, problem.extents):
             fastest = [axis for _, axis in x.dims[0].terms] if x.dims and x.dims[0].stride == x.itemsize else []
             crossed = bool(fastest) and self.lane in x.axes and self.lane not in fastest
@@ -108,12 +145,18 @@ class Mapping:
                 "" if factored.isdisjoint(x.names) else "left" if x.axes.isdisjoint(self.columns) else "right"
             )
             if self.threads:
-                is_windowed = any(len(dim.terms) > 1 or dim.halo for dim in x.dims)
-                staged = bool(role) or (not self.sweep.factors and (crossed or is_windowed))
+                is_wanted = not x.written if x.is_windowed else crossed
+                staged = bool(role) or (not self.sweep.factors and is_wanted and loose.isdisjoint(x.names))
             else:
                 staged = bool(role) or not self.is_matrix or (self.side is None and len(problem.sweeps) > 1)
             found.append(Flow(x, role, staged, crossed))
         return found
+
+    @property
+    def streams(self) -> list[Operand]:
+        """What threads take straight from main memory, but for what all of them take at the same time."""
+        spread = {*self.columns, *self.rows, *(self.depth if self.has_teams else ())}
+        return [f.operand for f in self.flows if not f.staged and not spread.isdisjoint(f.operand.axes)]
 
     def units(self) -> list[int]:
         """What each axis of the inner tile must be a multiple of."""

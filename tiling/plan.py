@@ -115,6 +115,11 @@ class TilePlan:
         """The sizes in the ``working`` memory. On a GPU that is the tile of one block."""
         return self.levels[self.working]
 
+    @property
+    def scratch_bytes(self) -> int:
+        """What stays in the ``working`` memory. On a GPU that is the shared memory of one block."""
+        return sum(cost.resident_bytes for cost in self.costs if cost.level == self.working)
+
     def box(self, level: int) -> Box:
         return self.extents if level == AHEAD else self.tiles[level].sizes
 

@@ -10,14 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from akgpy.tiling.crew import WIDEST_LOAD, Crew
 from akgpy.tiling.limits import FREE, Rule
 from akgpy.tiling.mapping import Flow
 from akgpy.tiling.problem import Sweep
-from akgpy.tiling.space import REGISTER_BYTES, STREAMING_REGISTERS, Space, cut, product
+from akgpy.tiling.sizes import cut, product
+from akgpy.tiling.space import REGISTER_BYTES, STREAMING_REGISTERS, Space
 from akgpy.tiling.staging import Engine
 from akgpy.tiling.timing import overlapped
 
-_WIDEST_LOAD = 16  # bytes, of one thread
+_START_COST = 32  # instructions of each warp, to find its place
+_BLOCK_COST = 128  # the instructions that a core could run while it starts a block
+_ACCESS_COST = 3  # instructions for one access to main memory, with its address and bounds
 _STEP_COST = 16  # instructions of each warp in each step, for addresses, bounds and the barrier
 _INDEPENDENT = 4  # instructions of one warp that overlap each other's latency
 _SHUFFLE_COST = 4  # instructions for each halving of a reduction across lanes
@@ -70,17 +74,36 @@ class Pricing:
         lanes = engine.lanes(sweep.itemsize, threads)
         work = max(1, sweep.work if sweep.factors else sweep.work + len(sweep.reductions))
         count = product(self.space.padded, sweep.axes)
-        if threads and not mapping.is_matrix:
-            count = count * (self.space.warps * threads.warp / self.space.all_workers)
-        elif mapping.lane in sweep.axes and not threads:
+        if (crew := self.space.crew) and not mapping.is_matrix:
+            return self._of_threads(sweep, crew, work) * (crew.warps * crew.warp / lanes)
+        if mapping.lane in sweep.axes and not threads:
             row, unit = self.space.padded[mapping.lane], self.grid.units[mapping.lane]
             count = count * (cut(row, unit) * unit / row)
         instructions = cut(count, lanes) * work
         for reduction in (r for r in sweep.reductions if mapping.lane in r.axes):
             results = product(self.space.padded, set(sweep.axes) - reduction.axes)
-            sharing = cut(product(self.space.workers, mapping.columns), threads.warp) if threads else 1
-            instructions = instructions + results * sharing * (_SHUFFLE_COST * math.log2(lanes)) / self.steps
+            instructions = instructions + results * (_SHUFFLE_COST * math.log2(lanes)) / self.steps
         return instructions
+
+    def _of_threads(self, sweep: Sweep, crew: Crew, work: float) -> Any:
+        """The instructions of one thread for one step of a sweep."""
+        instructions = product(crew.own, sweep.axes) * work
+        for reduction in sweep.reductions if self.mapping.shares_reductions else ():
+            results = product(crew.own, set(sweep.axes) - reduction.axes)
+            merges = np.log2(product(crew.in_warp, reduction.axes)) + crew.warps_sharing(reduction.axes) - 1
+            instructions = instructions + results * merges * (_SHUFFLE_COST / self.steps)
+        return instructions
+
+    def _accesses(self, crew: Crew) -> Any:
+        """Those of one thread to main memory, for what it does not stage. Side by side, they are wide."""
+        mapping, lane = self.mapping, self.mapping.lane
+        count: Any = 0
+        for x in mapping.streams:
+            own = product(crew.own, x.axes) * (len(x.names) * x.visits)
+            if lane is not None and x.strides[lane] == 1:
+                own = own / np.minimum(crew.own[lane], WIDEST_LOAD // x.itemsize)
+            count = count + (own if mapping.reduced.isdisjoint(x.axes) else own * self.steps)
+        return count
 
     def _taken(self, flow: Flow) -> Any:
         """The bytes that all workers take from the first scratchpad in one step, or would in the same time."""
@@ -106,7 +129,7 @@ class Pricing:
             run = self.inner[own[0]] * x.itemsize
             turns = turns / np.minimum(2, self.inner[own[0]])
             if flow.role == "right" and mapping.first.bank_width:
-                turns = turns * np.maximum(1, run / _WIDEST_LOAD)
+                turns = turns * np.maximum(1, run / WIDEST_LOAD)
         return turns * (REGISTER_BYTES * threads.warp) * self.space.warps
 
     def _time(self) -> None:
@@ -148,9 +171,12 @@ class Pricing:
             else:
                 inward = inward + self.filling[store.name]
 
-        if threads:  # what a block fetches passes through the same banks
-            inward = inward + fetched / engine.home.supply
-            compute = compute + self.space.warps * (self.steps * (_STEP_COST / mapping.general.rate))
+        if crew := self.space.crew:
+            inward = inward + fetched / engine.home.supply  # what a block fetches passes through the same banks
+            each = self.steps * _STEP_COST
+            if not mapping.sweep.factors:
+                each = each + _START_COST + self._accesses(crew) * _ACCESS_COST
+            compute = compute + (crew.warps * each + _BLOCK_COST) / mapping.general.rate
         self.compute, fetch = compute, self.filling[first.name]
         working = overlapped(compute, inward + beside)
         if threads:

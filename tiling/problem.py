@@ -22,6 +22,7 @@ class Access:
     role: Literal["read", "write", "result"] = "read"  # a result is written when a reduction ends
     guarded: bool = False  # only some points touch it
     halo: Box = ()  # for each axis, the further steps that a point touches; empty: none
+    regular: bool = True  # else the strides are only those of most steps
 
     def is_crossed(self, lane: int, across: int) -> bool:
         """Whether vectors along ``lane`` are best moved along ``across`` and transposed in registers."""
@@ -39,6 +40,11 @@ class Reduction:
     state_bytes: int  # per result, while it waits between tiles
     longest_run: int | None = None  # updates that one register may take before accuracy suffers
     sums_products: bool = False  # of two factors, as a matrix unit does
+    parts: tuple[int, ...] = ()  # the bytes of each part of a state that is not carried; empty: as above
+
+    @property
+    def part_bytes(self) -> tuple[int, ...]:
+        return self.parts or (self.state_bytes,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +57,12 @@ class Factor:
     accesses: tuple[Access, ...]
     constant: bool = False  # it is the same in every call
     dtype: str = ""  # the narrowest type that holds its values
+
+    @property
+    def stored_bytes(self) -> int:
+        """Of one value, where it is kept in the narrowest type."""
+        bits = self.dtype.lstrip("abfilnotu")
+        return min(self.itemsize, int(bits) // 8 if bits else 1) if self.dtype else self.itemsize
 
     def shortest_stride(self, axis: int) -> float:
         return min((abs(access.strides[axis] or math.inf) for access in self.accesses), default=math.inf)

@@ -4,33 +4,23 @@ Every quantity is a number or an array over the grid of candidates, and is for o
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from akgpy.tiling.candidates import Candidates
+from akgpy.tiling.crew import WIDEST_LOAD, Crew
 from akgpy.tiling.limits import FREE, Rule
 from akgpy.tiling.mapping import Flow, Mapping
 from akgpy.tiling.problem import Intermediate
+from akgpy.tiling.sizes import cut, product
 from akgpy.tiling.staging import Store
 
 REGISTER_BYTES = 4
 _OTHER_REGISTERS = 24  # of a thread, for addresses and counters
 _REGISTER_GRAIN = 8  # a thread gets a multiple of this
 STREAMING_REGISTERS = 32  # a thread has at most this many loads from main memory in flight
-
-
-def cut(a: Any, b: Any) -> Any:
-    return -(-a // b) if type(a) is type(b) is int else np.ceil(a / b)
-
-
-def product(sizes: Sequence[Any], axes: Iterable[int]) -> Any:
-    count: Any = 1
-    for axis in axes:  # multiplying an array by 1 would cost as much as any other product
-        size = sizes[axis]
-        count = size if type(count) is int and count == 1 else count * size
-    return count
 
 
 class Space:
@@ -51,9 +41,8 @@ class Space:
             for n, size, outer in zip(self.workers, self.inner, self.outer, strict=True)
         ]
         self.all_workers = math.prod(self.workers)
-        self.warps: Any = 1
-        if mapping.threads:
-            self.warps = self.all_workers if mapping.is_matrix else cut(self.all_workers, mapping.threads.warp)
+        self.crew = Crew(mapping, self.outer, self.inner, grid.warps) if mapping.threads else None
+        self.warps: Any = self.crew.warps if self.crew else 1
         if grid.warps:  # those that find no work still take their place
             self.lawful = self.lawful & (self.warps <= grid.warps)
         self.launched = grid.warps or self.warps
@@ -99,6 +88,8 @@ class Space:
     def held(self, store: Store, inner: Sequence[Any]) -> Any:
         """The bytes in a scratchpad, or in the registers of one worker."""
         mapping, box = self.mapping, self.outer if store.is_first else inner
+        if self.crew and store.is_first:
+            return self._held_by_block(self.crew)
         alignment = 1 if store.is_registers else store.alignment
         nbytes: Any = 0
         for flow in self.passing(store):
@@ -114,7 +105,22 @@ class Space:
         if store is mapping.holder or store is self.engine.home:
             # Where a block takes several steps, all its results wait. Threads each keep their own.
             is_whole = store is mapping.holder and not mapping.threads and not store.is_first
-            nbytes = nbytes + self.states(box, alignment, is_whole)
+            nbytes = nbytes + self.states(self.crew.own if self.crew else box, alignment, is_whole)
+        return nbytes
+
+    def _held_by_block(self, crew: Crew) -> Any:
+        mapping = self.mapping
+        if mapping.sweep.factors:
+            return sum([crew.factor_tile(factor).nbytes for factor in mapping.sweep.factors]) * self.grid.buffers
+        nbytes: Any = 0
+        for x, _, _, crossed in self.passing(mapping.first):
+            nbytes = nbytes + x.packed_bytes(self.outer, WIDEST_LOAD, crew.staged_padding(x, crossed))
+        nbytes = nbytes * self.grid.buffers
+        for slot in self._slots(mapping.first):
+            nbytes = nbytes + crew.slot_bytes(slot)[1]
+        for sweep in mapping.problem.sweeps:
+            for reduction in sweep.reductions:
+                nbytes = nbytes + crew.exchange_bytes(sweep.axes, reduction)
         return nbytes
 
     def as_matrix(self, flow: Flow, box: Sequence[Any]) -> Any:
@@ -129,12 +135,16 @@ class Space:
         is_here = store is mapping.first and not (mapping.sweep.factors and (mapping.threads or mapping.side))
         return dict.fromkeys(mapping.problem.slots().values()) if is_here else ()
 
-    def other_tenants(self, store: Store) -> list[str]:
-        """What ``held`` counts besides the tensors that pass through."""
+    def other_tenants(self, store: Store, at: Callable[[Any], float]) -> list[str]:
+        """What ``held`` counts besides the tensors that pass through, for the candidate that ``at`` picks."""
         has_states = (
             store is self.mapping.holder or store is self.engine.home
         ) and self.mapping.sweep.reductions
-        return [slot.tensor for slot in self._slots(store)] + ["accumulators"] * bool(has_states)
+        slots = self._slots(self.mapping.first if self.crew else store)
+        return [slot.tensor for slot in slots if self._is_in(slot, store, at)] + ["accumulators"] * bool(has_states)
+
+    def _is_in(self, slot: Intermediate, store: Store, at: Callable[[Any], float]) -> bool:
+        return self.crew is None or at(self.crew.slot_bytes(slot)[store.is_first]) > 0
 
     def states(self, box: Sequence[Any], alignment: int, is_whole: bool) -> Any:
         nbytes: Any = 0
@@ -159,13 +169,20 @@ class Space:
     def _need(self, store: Store) -> Any:
         mapping, threads = self.mapping, self.mapping.threads
         nbytes = self.held(store, self.inner if store.is_first else self.least_inner)
-        if threads and store.is_registers:
-            streaming = sum(f.operand.packed_bytes(self.least_inner, 1) for f in mapping.flows if not f.staged)
-            self.streaming = streaming / REGISTER_BYTES * (not mapping.sweep.factors)
-            count = nbytes / (REGISTER_BYTES * (threads.warp if mapping.is_matrix else 1))
+        if not (threads and self.crew and store.is_registers):
+            return nbytes
+        count = nbytes / (REGISTER_BYTES * (threads.warp if mapping.is_matrix else 1))
+        if not mapping.sweep.factors:
+            streaming = sum(x.packed_bytes(self.crew.own, 1) for x in mapping.streams)
+            self.streaming = streaming / REGISTER_BYTES
             count = count + np.minimum(self.streaming, STREAMING_REGISTERS)
-            return np.ceil(count + _OTHER_REGISTERS) * REGISTER_BYTES
-        return nbytes
+            for slot in self._slots(mapping.first):
+                count = count + self.crew.slot_bytes(slot)[0] / REGISTER_BYTES
+        elif not mapping.is_matrix:  # a wide load along the depth brings the values of several steps
+            for tile in map(self.crew.factor_tile, mapping.sweep.factors):
+                own = product(self.inner, mapping.columns if tile.is_right else mapping.rows)
+                count = count + own * (tile.along_depth * (WIDEST_LOAD // REGISTER_BYTES - 1))
+        return np.ceil(count + _OTHER_REGISTERS) * REGISTER_BYTES
 
     def _room(self, store: Store) -> int:
         threads, capacity = self.mapping.threads, store.capacity

@@ -149,7 +149,7 @@ class _Choice:
         nbytes = at(prices.space.needs[store.name] if is_fixed else prices.space.held(store, inner))
         staged = [name for flow in prices.space.passing(store) for name in flow.operand.names]
         buffers = int(at(prices.grid.buffers)) if staged and not store.is_registers else 1
-        staged += prices.space.other_tenants(store)
+        staged += prices.space.other_tenants(store, at)
         source = store.name if store.drain and store is self.mapping.engine.home else store.source
         moved, seconds = (at(table[store.name]) * turns for table in (prices.moved, prices.filling))
         return LevelCost(

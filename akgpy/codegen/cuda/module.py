@@ -15,8 +15,7 @@ def prelude() -> str:
 
 
 def device_code(plan: FusionPlan) -> DeviceCode:
-    assert plan.machine.staging is not None
-    assert plan.machine.staging.threads is not None
+    assert plan.machine.threads is not None
     schedule = schedule_grids(plan)
     names: dict[GridKernel, str] = {}
 
@@ -36,7 +35,7 @@ def device_code(plan: FusionPlan) -> DeviceCode:
 
     kernels, setup = (tuple(map(described, groups)) for groups in (schedule.groups, schedule.setup))
     return DeviceCode(
-        plan.machine.staging.threads.arch,
+        plan.machine.threads.arch,
         prelude(),
         {name: kernel_text(kernel, name) for kernel, name in names.items()},
         kernels,

@@ -14,7 +14,7 @@ _MOST_THREADS = 1024
 
 
 def runs_cuda(machine: Machine) -> bool:
-    return machine.staging is not None and machine.staging.threads is not None
+    return machine.threads is not None
 
 
 def for_cuda(machine: Machine) -> Machine:
