@@ -17,7 +17,7 @@ from akgpy.ir.statements import Statement
 from akgpy.tiling import problem as tiling
 
 #: A float sum takes this many terms into one register before it hands them to its carrier.
-_LONGEST_RUN = 32
+LONGEST_RUN = 32
 
 
 def factors(statement: Statement) -> tuple[Expr, ...]:
@@ -186,7 +186,7 @@ def _reduction(statement: Statement, factors: Sequence[Expr]) -> tiling.Reductio
     return tiling.Reduction(
         frozenset(_numbers(statement.reduced)),
         sum(part.dtype.itemsize for part in carrier.identity(value.dtype)),
-        None if carrier is reducer else _LONGEST_RUN,
+        None if carrier is reducer else LONGEST_RUN,
         is_product and reducer == SUM,
         tuple(part.dtype.itemsize for part in reducer.identity(value.dtype)),
     )

@@ -16,6 +16,7 @@ from akgpy.ir.printing import statement_text
 from akgpy.ir.statements import Statement
 from akgpy.poly import model
 from akgpy.tiling import TilePlan
+from akgpy.tiling.limits import NO_LIMITS, Limits
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.problem import Problem
 from akgpy.tiling.solver import solve
@@ -24,7 +25,9 @@ from akgpy.tiling.solver import solve
 @dataclass(frozen=True, eq=False)
 class Nest:
     axes: tuple[Iter, ...]
-    statements: tuple[Statement, ...]  # as they came, each after those that it reads; their axes may be unjoined
+    statements: tuple[
+        Statement, ...
+    ]  # as they came, each after those that it reads; their axes may be unjoined
     sweeps: tuple[Sweep, ...]  # as they run
     factors: tuple[Expr, ...]  # of its contraction, if it has one
     local: dict[Tensor, str]  # the buffers that exist only inside a tile, with their names in the problem
@@ -90,11 +93,26 @@ def form_nest(
     sweeps = form_sweeps(statements, exported)
     if machine.threads:
         sweeps = threads.with_own_copies(sweeps, exported)
-    whole, serial = _uncuttable([statement for sweep in sweeps for statement in sweep.statements])
-    problem, names = describe(axes, sweeps, parts, exported, fixed, whole, serial, typical=bool(machine.threads))
-    written = (statement.target for sweep in sweeps for statement in sweep.statements)
-    local = {target: names[target] for target in written if target not in exported}
-    return Nest(axes, given, sweeps, parts, local, names, problem, solve(problem, machine))
+    return replace(nest_of_sweeps(axes, sweeps, exported, machine, parts, fixed), statements=given)
+
+
+def nest_of_sweeps(
+    axes: tuple[Iter, ...],
+    sweeps: tuple[Sweep, ...],
+    exported: Collection[Tensor],
+    machine: Machine,
+    parts: tuple[Expr, ...] = (),
+    fixed: Collection[Tensor] = (),
+    *,
+    limits: Limits = NO_LIMITS,
+) -> Nest:
+    statements = tuple(statement for sweep in sweeps for statement in sweep.statements)
+    whole, serial = _uncuttable(statements)
+    problem, names = describe(
+        axes, sweeps, parts, exported, fixed, whole, serial, typical=bool(machine.threads)
+    )
+    local = {s.target: names[s.target] for s in statements if s.target not in exported}
+    return Nest(axes, statements, sweeps, parts, local, names, problem, solve(problem, machine, limits))
 
 
 def _is_pointwise(statements: Sequence[Statement]) -> bool:

@@ -52,7 +52,9 @@ def _matrix_groups(product: Statement, axes: tuple[Iter, ...]) -> list[list[Iter
     varying = [factor.iters for factor in factors(product) if factor.iters & product.reduced]
     kept = [axis for axis in axes if axis not in product.reduced]
     lead = next(axis for axis in reversed(kept) if 0 < sum(axis in own for own in varying) < len(varying))
-    left, right = (frozenset[Iter]().union(*(x for x in varying if (lead in x) == has)) for has in (False, True))
+    left, right = (
+        frozenset[Iter]().union(*(x for x in varying if (lead in x) == has)) for has in (False, True)
+    )
     batch = [axis for axis in kept if axis in left and axis in right]
     rows = [axis for axis in kept if axis not in right]
     columns = [axis for axis in kept if axis in right and axis not in left]
@@ -72,7 +74,9 @@ def _is_worth_joining(statements: Statements, outer: Iter, run: Sequence[Iter]) 
 
     reads = [(read.tensor, read.affines[0]) for statement in statements for read in statement.reads]
     writes = [(statement.target, statement.address) for statement in statements]
-    streams = [tensor for tensor, address in reads + writes if address.stride(inner) == 1 and continues(address)]
+    streams = [
+        tensor for tensor, address in reads + writes if address.stride(inner) == 1 and continues(address)
+    ]
     return (
         any(length * tensor.dtype.itemsize % _WARP_LOAD for tensor in streams)
         and all(continues(address) for _, address in writes)
@@ -95,10 +99,18 @@ def with_own_copies(sweeps: Sequence[Sweep], exported: Collection[Tensor]) -> tu
     """Sweeps that never read what they export, since another thread may be the one that stores it."""
     read = {node.tensor for sweep in sweeps for node in walk.reads(sweep.expressions)}
     written = itertools.chain.from_iterable(sweep.statements for sweep in sweeps)
-    copies = {s.target: buffer(s.target.size, s.target.dtype) for s in written if s.target in exported and s.target in read}
+    copies = {
+        s.target: buffer(s.target.size, s.target.dtype)
+        for s in written
+        if s.target in exported and s.target in read
+    }
 
     def from_copy(node: Expr, _: object, at: tuple[Affine, ...]) -> Expr | None:
-        return expr.read(copies[node.tensor], at) if isinstance(node, expr.Read) and node.tensor in copies else None
+        return (
+            expr.read(copies[node.tensor], at)
+            if isinstance(node, expr.Read) and node.tensor in copies
+            else None
+        )
 
     done: list[Sweep] = []
     for old in sweeps:

@@ -88,7 +88,9 @@ class Crew:
         """Where warps meet to merge their states of a reduction, in a sweep over ``axes``."""
         if not self.mapping.shares_reductions:
             return 0
-        states = product(self.own, set(axes) - reduction.axes) * self.count / product(self.in_warp, reduction.axes)
+        states = (
+            product(self.own, set(axes) - reduction.axes) * self.count / product(self.in_warp, reduction.axes)
+        )
         nbytes = sum(padded_to(states * size, WIDEST_LOAD) for size in reduction.part_bytes)
         return nbytes * (self.warps_sharing(reduction.axes) > 1)
 

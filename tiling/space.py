@@ -111,7 +111,9 @@ class Space:
     def _held_by_block(self, crew: Crew) -> Any:
         mapping = self.mapping
         if mapping.sweep.factors:
-            return sum([crew.factor_tile(factor).nbytes for factor in mapping.sweep.factors]) * self.grid.buffers
+            return (
+                sum([crew.factor_tile(factor).nbytes for factor in mapping.sweep.factors]) * self.grid.buffers
+            )
         nbytes: Any = 0
         for x, _, _, crossed in self.passing(mapping.first):
             nbytes = nbytes + x.packed_bytes(self.outer, WIDEST_LOAD, crew.staged_padding(x, crossed))
@@ -141,7 +143,9 @@ class Space:
             store is self.mapping.holder or store is self.engine.home
         ) and self.mapping.sweep.reductions
         slots = self._slots(self.mapping.first if self.crew else store)
-        return [slot.tensor for slot in slots if self._is_in(slot, store, at)] + ["accumulators"] * bool(has_states)
+        return [slot.tensor for slot in slots if self._is_in(slot, store, at)] + ["accumulators"] * bool(
+            has_states
+        )
 
     def _is_in(self, slot: Intermediate, store: Store, at: Callable[[Any], float]) -> bool:
         return self.crew is None or at(self.crew.slot_bytes(slot)[store.is_first]) > 0

@@ -7,13 +7,12 @@ from akgpy.fusion import memory
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.plan import FusionPlan, Group
 from akgpy.fusion.slices import Part, Slices
-from akgpy.ir import walk
 from akgpy.ir.dtypes import as_dtype
 from akgpy.ir.graph import Tensor
-from akgpy.ir.printing import expressions_text, statement_text
 from akgpy.ir.statements import buffer
 from akgpy.poly.slices import slice_loops
 from akgpy.poly.tiles import once_each
+from akgpy.schedule.buffers import Buffers, interface, place_buffers
 from akgpy.schedule.launches import Call, Launch, Location, Schedule, SliceLoop, Step
 from akgpy.schedule.nest import NestSchedule, schedule_nest
 from akgpy.schedule.passes import Routine
@@ -36,46 +35,28 @@ class _Scheduled:
     setup: Routine | SliceLoop | None = None
     merge: Routine | None = None  # takes no scratch
 
+    @property
+    def buffers(self) -> Buffers:
+        passing = {t: t.nbytes for t in self.partials} | {t: _pitch(t) * self.tasks for t in self.scratch}
+        return Buffers(self.outside, {t: t.nbytes for t in self.kept}, passing)
+
 
 def build_schedule(plan: FusionPlan, known: dict[Hashable, NestSchedule] | None = None) -> Schedule:
     """Nests that are alike share their routines, through ``known``."""
     known = {} if known is None else known
-    arguments, groups = plan.program.arguments, plan.setup + plan.groups
+    groups = plan.setup + plan.groups
     scheduled = {
         part: _nest(part, plan, known) if isinstance(part, Nest) else _slices(part, known)
         for group in groups
         for part in group.nests
     }
-    kept: dict[Hashable, memory.Request] = {}
-    arena: dict[Hashable, memory.Request] = {}
-    for step, group in enumerate(groups):
-        for part in group.nests:
-            own = scheduled[part]
-            for tensor in (tensor for tensor in own.outside if tensor not in arguments):
-                if tensor in plan.program.fixed:
-                    kept[tensor] = memory.Request(tensor.nbytes, 0, 0)
-                else:
-                    first = arena[tensor].first if tensor in arena else step
-                    arena[tensor] = memory.Request(tensor.nbytes, first, step)
-            kept |= {(part, t): memory.Request(t.nbytes, 0, 0) for t in own.kept}
-            arena |= {(part, t): memory.Request(t.nbytes, step, step) for t in own.partials}
-            arena |= {(part, t): memory.Request(_pitch(t) * own.tasks, step, step) for t in own.scratch}
-
-    count = len(plan.graph.inputs) + len(plan.graph.outputs) + len(plan.program.constants)
-    places: dict[Hashable, Location] = {tensor: Location(k) for tensor, k in arguments.items()}
-    sizes = []
-    for requests in (kept, arena):
-        offsets, nbytes = memory.place(list(requests.values()))
-        places |= {key: Location(count, offset) for key, offset in zip(requests, offsets, strict=True)}
-        sizes.append(nbytes)
-        count += bool(nbytes)
-
+    places, *sizes = place_buffers(plan, {part: own.buffers for part, own in scheduled.items()})
     setup, launches = list[Launch](), list[Launch]()
     for group in groups:
         packing, launch = _launch(group, scheduled.__getitem__, places, plan)
         setup += packing
         (setup if group in plan.setup else launches).append(launch)
-    return Schedule(tuple(launches), tuple(setup), count, *sizes)
+    return Schedule(tuple(launches), tuple(setup), *sizes)
 
 
 def _launch(
@@ -96,7 +77,7 @@ def _launch(
 
 
 def _nest(nest: Nest, plan: FusionPlan, known: dict[Hashable, NestSchedule]) -> _Scheduled:
-    outside, key = _interface(nest, plan)
+    outside, key = interface(nest, plan)
     if key not in known:
         known[key] = schedule_nest(nest, outside, plan.machine)
     own = known[key]
@@ -131,29 +112,6 @@ def _slices(slices: Slices, known: dict[Hashable, NestSchedule]) -> _Scheduled:
 
 def _pitch(scratch: Tensor) -> int:
     return round_up(scratch.nbytes, memory.ALIGNMENT)
-
-
-def _interface(nest: Nest, plan: FusionPlan) -> tuple[list[tuple[Tensor, ...]], Hashable]:
-    """The memories outside the nest that it touches, and a key that nests with the same code share."""
-    storage: dict[Hashable, list[Tensor]] = {}
-    names: dict[Tensor, str] = {}
-    for sweep in nest.sweeps:
-        for tensor in [read.tensor for read in walk.reads(sweep.expressions)] + [
-            s.target for s in sweep.statements
-        ]:
-            if tensor not in names:
-                names[tensor] = f"{tensor.dtype}#{len(names)}"
-                if tensor not in nest.local:
-                    storage.setdefault(plan.program.arguments.get(tensor, tensor), []).append(tensor)
-    code = tuple(
-        (
-            *(statement_text(s, names.__getitem__) for s in sweep.statements),
-            str(expressions_text(sweep.shared, names.__getitem__)),
-        )
-        for sweep in nest.sweeps
-    )
-    outside = [tuple(same) for same in storage.values()]
-    return outside, (nest.problem, nest.tiles, code, tuple(tuple(names[t] for t in same) for same in outside))
 
 
 def _first_cores(nests: Sequence[Part], machine: Machine) -> list[int]:

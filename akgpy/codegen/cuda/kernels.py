@@ -73,7 +73,7 @@ def _function(kernel: GridKernel) -> Tir:
 
     first = 0
     for code, numbers in kernel.parts:
-        buffers = {tensor: parameters[k] for tensor, k in numbers.items()}
+        buffers = {tensor: parameters[k] for tensor, k in zip(code.outside, numbers, strict=True)}
         end = first + code.block.extent
         inside = tirx.And(tirx.GE(block, integer(first, "int32")), tirx.LT(block, integer(end, "int32")))
         with builder.when(inside if len(kernel.parts) > 1 else None):

@@ -9,20 +9,21 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from akgpy.ir import expr
+from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, affine
-from akgpy.ir.dtypes import BOOL, DType
+from akgpy.ir.dtypes import BOOL, INT32, DType, as_dtype
 from akgpy.ir.expr import Const, Expr
 from akgpy.ir.graph import Tensor
 from akgpy.ir.statements import buffer
 
 VECTOR_BYTES = 16  # the most that one thread moves at once
 TRUE, FALSE = expr.const(True, BOOL), expr.const(False, BOOL)
+ALL_LANES = expr.const(0xFFFFFFFF, as_dtype("uint32"))
 _FIRST_NUMBER = 1000  # of the iterators made here; a nest's axes have lower ones
 
 
@@ -33,6 +34,9 @@ class Place(NamedTuple):
     @property
     def value(self) -> Expr:
         return expr.read(self.tensor, (self.address,))
+
+    def at(self, points: Mapping[Iter, Affine]) -> Place:
+        return Place(self.tensor, expr.as_index(*walk.substitute([expr.position(self.address)], points)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +103,11 @@ class ThreadCode:
     registers: tuple[Tensor, ...]
     shared: dict[Tensor, int]  # the offset of each, in bytes
     shared_bytes: int
+    outside: dict[Tensor, bool]  # what it touches in main memory, and whether it writes there
+
+
+def int32(value: Affine) -> Expr:
+    return expr.cast(expr.position(value), INT32)
 
 
 def holds(constraints: Iterable[Affine]) -> Expr:
@@ -112,7 +121,7 @@ class Recorder:
     def __init__(self, blocks: int, threads: int) -> None:
         self._numbers = itertools.count(_FIRST_NUMBER)
         self._scopes: list[list[Step]] = [[]]
-        self._registers: list[Tensor] = []
+        self._registers: dict[Tensor, None] = {}
         self._shared: dict[Tensor, int] = {}
         self._shared_bytes = 0
         self.block, self.thread = self.iterator(blocks), self.iterator(threads)
@@ -121,8 +130,9 @@ class Recorder:
         return Iter(next(self._numbers), extent)
 
     def registers(self, count: int, dtype: DType) -> Tensor:
-        self._registers.append(buffer(count, dtype))
-        return self._registers[-1]
+        tensor = buffer(count, dtype)
+        self._registers[tensor] = None
+        return tensor
 
     def shared(self, nbytes: int, dtype: DType) -> Tensor:
         """The next ``nbytes`` of shared memory, which must keep what follows aligned."""
@@ -130,6 +140,12 @@ class Recorder:
         self._shared[tensor] = self._shared_bytes
         self._shared_bytes += nbytes
         return tensor
+
+    def is_registers(self, tensor: Tensor) -> bool:
+        return tensor in self._registers
+
+    def owns(self, tensor: Tensor) -> bool:
+        return tensor in self._registers or tensor in self._shared
 
     def add(self, step: Step) -> None:
         self._scopes[-1].append(step)
@@ -202,4 +218,26 @@ class Recorder:
 
     def finish(self) -> ThreadCode:
         steps, registers = tuple(self._scopes.pop()), tuple(self._registers)
-        return ThreadCode(self.block, self.thread, steps, registers, self._shared, self._shared_bytes)
+        outside: dict[Tensor, bool] = {}
+        for written, used in _touched(steps):
+            for tensor in (read.tensor for read in walk.reads([*used, *(place.value for place in written)])):
+                if not self.owns(tensor):
+                    outside[tensor] = outside.get(tensor) or any(place.tensor is tensor for place in written)
+        return ThreadCode(self.block, self.thread, steps, registers, self._shared, self._shared_bytes, outside)
+
+
+def _touched(steps: Sequence[Step]) -> Iterator[tuple[Sequence[Place], Sequence[Expr]]]:
+    """For each step, where it stores and what it evaluates."""
+    for step in steps:
+        match step:
+            case Let():
+                yield (), [expr.position(step.value)]
+            case Loop() | When():
+                yield (), [step.condition if isinstance(step, When) else expr.position(step.count)]
+                yield from _touched(step.body)
+            case Assign():
+                yield [place for place, _ in step.stores], [*step.first, *(value for _, value in step.stores)]
+            case Move():
+                yield [step.to], [step.source.value]
+            case Call():
+                yield (), [x.value if isinstance(x, Place) else x for x in step.arguments]

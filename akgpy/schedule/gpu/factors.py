@@ -1,0 +1,82 @@
+"""A product's factors in shared memory: one matrix per stage, with zeros beyond the edges."""
+
+import numpy as np
+
+from akgpy.ir import expr, walk
+from akgpy.ir.affine import Affine, Iter, affine
+from akgpy.ir.expr import Cast, Const, Expr, Guard, Read
+from akgpy.schedule.gpu.accesses import access_width, places_of, run_length, steadied
+from akgpy.schedule.gpu.grid import Grid
+from akgpy.schedule.gpu.spread import Spread, dealt
+from akgpy.schedule.gpu.steps import VECTOR_BYTES, Place, holds
+from akgpy.schedule.gpu.sweeping import Sweeper, storing
+from akgpy.tiling.problem import Factor
+
+_NARROWEST_COPY = 4  # bytes, of an asynchronous one
+
+
+class StagedFactor:
+    def __init__(self, grid: Grid, value: Expr, factor: Factor, stages: int) -> None:
+        self.grid, self.value, mapping = grid, value, grid.mapping
+        tile = grid.crew.factor_tile(factor)
+        self.is_right, self.along_depth = tile.is_right, bool(tile.along_depth)
+        self.lines, self.length, self.pitch = (
+            int(tile.lines),
+            int(tile.length),
+            int(tile.pitch) // tile.itemsize,
+        )
+        self.side = grid.nest.axes[(mapping.columns if tile.is_right else mapping.rows)[0]]
+        self.depth = grid.nest.axes[mapping.depth[0]]
+        self.stored = _inside_guards(value.args[0]) if tile.itemsize < value.dtype.itemsize else value
+        self.shared = grid.rec.shared(stages * int(tile.nbytes), self.stored.dtype)
+
+    def place(self, stage: Affine, side: Affine, depth: Affine) -> Place:
+        line, position = (side, depth) if self.along_depth else (depth, side)
+        return Place(self.shared, (stage * self.lines + line) * self.pitch + position)
+
+    def fill(self, stage: Affine, step: Affine) -> None:
+        """The copy is asynchronous if it changes no value and its pieces are aligned."""
+        grid, rec = self.grid, self.grid.rec
+        position, line = rec.iterator(self.length), rec.iterator(self.lines)
+        side, depth = map(affine, (line, position) if self.along_depth else (position, line))
+        offsets, now = {self.side: side, self.depth: depth}, {grid.steps[self.depth]: step}
+        spans = {axis: span._replace(origin=span.origin.replace(now)) for axis, span in grid.spans.items()}
+        points = {axis: span.origin + offsets.get(axis, 0) for axis, span in spans.items()}
+        inside = [limit for axis, offset in offsets.items() for limit in spans[axis].limits(offset)]
+        value = expr.guard(inside, *walk.substitute([self.stored], points), expr.const(0, self.stored.dtype))
+        to = self.place(stage, side, depth)
+        sweep = storing(to, frozenset((position, line)), value)
+        sources = [place for place in places_of(sweep) if place != to]
+        run = run_length(sources or [to], position, self.length)
+        is_widest = run * to.tensor.dtype.itemsize == VECTOR_BYTES
+        spread = dealt(rec, (position, line), run, odd_pitch=is_widest and self.pitch > self.length)
+        if not self._copied(spread, position, to, value):
+            Sweeper(rec, spread).run(sweep)
+
+    def _copied(self, spread: Spread, position: Iter, to: Place, value: Expr) -> bool:
+        rec, run, tests = self.grid.rec, spread.walks[position].run, list[Affine]()
+        while isinstance(value, Guard) and _is_all_zeros(value.args[1]) and len(value.operands) == 2:
+            tests, value = tests + list(value.affines), value.args[0]
+        nbytes = run.extent * value.dtype.itemsize
+        if not isinstance(value, Read) or nbytes < _NARROWEST_COPY:
+            return False
+        source = Place(value.tensor, value.affines[0]).at(spread.points)
+        tests = [steadied(test.replace(spread.points), run) for test in tests]
+        if access_width(source, run) < run.extent or any(run in test.iters() for test in tests):
+            return False
+        start = {run: Affine()}
+        limits = [steadied(limit, run).replace(start) for limit in spread.limits(spread.walks)]
+        with rec.unrolled([own.turn for own in spread.walks.values()][::-1]), rec.when(holds(limits)):
+            rec.call(f"akg_copy<{nbytes}>", to.at(spread.points).at(start), source.at(start), holds(tests))
+        return True
+
+
+def _is_all_zeros(value: Expr) -> bool:
+    return isinstance(value, Const) and not any(np.asarray(value.value).tobytes())
+
+
+def _inside_guards(value: Expr) -> Expr:
+    """A cast of padded values as padded casts, which may then undo the casts inside."""
+    if not (isinstance(value, Cast) and isinstance(guard := value.args[0], Guard)):
+        return value
+    return expr.guard(guard.affines, *(_inside_guards(expr.cast(side, value.dtype)) for side in guard.args))

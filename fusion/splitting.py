@@ -1,0 +1,58 @@
+"""A nest whose blocks share a reduction, and the second nest that merges their states in order.
+
+The second also takes over all sweeps that lack the reduced axes, since those may need the results.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from akgpy.fusion.nests import Nest, nest_of_sweeps
+from akgpy.fusion.sweeps import Sweep
+from akgpy.ir import expr, walk
+from akgpy.ir.affine import Affine, Iter, affine, dot
+from akgpy.ir.graph import Tensor, row_major
+from akgpy.ir.statements import Statement, buffer, substituted
+from akgpy.tiling.limits import Limits, Rule
+from akgpy.tiling.machine import Machine
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    kept: tuple[Iter, ...]
+    partials: dict[Statement, tuple[Tensor, ...]]  # for each part of a reduction's state
+    merge: Nest
+
+    def address(self, part: Affine) -> Affine:
+        return _address(part, self.kept)
+
+
+def _address(part: Affine, kept: tuple[Iter, ...]) -> Affine:
+    return dot([part, *map(affine, kept)], row_major([1, *(axis.extent for axis in kept)]))
+
+
+def split_of(nest: Nest, machine: Machine) -> Split | None:
+    reductions = [s for sweep in nest.sweeps for s in sweep.statements if s.reducer]
+    reduced = frozenset[Iter]().union(*(statement.reduced for statement in reductions))
+    count = math.prod(nest.tiles.parts[axis.number] for axis in reduced)
+    if count == 1:
+        return None
+    kept = tuple(axis for axis in nest.axes if axis not in reduced)
+    part, *axes = (Iter(k, extent) for k, extent in enumerate([count, *(axis.extent for axis in kept)]))
+    renamed = {old: affine(new) for old, new in zip(kept, axes, strict=True)}
+    address, every = _address(affine(part), tuple(axes)), frozenset([part, *axes])
+
+    partials, merges = {}, []
+    for statement in reductions:
+        assert statement.reducer is not None
+        identity = statement.reducer.identity(statement.values[0].dtype)
+        partials[statement] = tuple(buffer(address.bounds()[1] + 1, x.dtype) for x in identity)
+        states = tuple(expr.read(tensor, (address,)) for tensor in partials[statement])
+        at = statement.address.replace(renamed)
+        merges.append(replace(statement, address=at, axes=every, values=states, reduced=frozenset([part])))
+    sweeps = [Sweep(every, tuple(merges))]
+    for sweep in (sweep for sweep in nest.sweeps if not sweep.axes & reduced):
+        statements = substituted(sweep.statements, renamed)
+        sweeps.append(Sweep(statements[0].axes, statements, walk.substitute(sweep.shared, renamed)))
+    in_one_block = Limits(((machine.levels[0].name, part.number, Rule(least=count)),))
+    merge = nest_of_sweeps((part, *axes), tuple(sweeps), set(nest.targets), machine, limits=in_one_block)
+    return Split(kept, partials, merge)
