@@ -59,10 +59,10 @@ def _function(kernel: GridKernel) -> Tir:
     builder = CudaBuilder()
     block, thread = tirx.Var("block", "int32"), tirx.Var("thread", "int32")
     pointers, parameters = [], []
-    for number, tensor in enumerate(kernel.parameters):
-        name = element_name(tensor.dtype)
+    for number, (dtype, size) in enumerate(kernel.parameters):
+        name = element_name(dtype)
         pointers.append(tirx.Var(f"p{number}", _pointer_type(name, "global")))
-        parameters.append(tirx.decl_buffer([integer(tensor.size)], name, f"p{number}", layout=None))
+        parameters.append(tirx.decl_buffer([integer(size)], name, f"p{number}", layout=None))
         builder.emit(tirx.DeclBuffer(parameters[-1], data=pointers[-1]))
     scope = "shared.dyn" if kernel.dynamic_bytes else "shared"
     shared = tirx.decl_buffer(

@@ -43,7 +43,7 @@ class StagedFactor:
         spans = {axis: span._replace(origin=span.origin.replace(now)) for axis, span in grid.spans.items()}
         points = {axis: span.origin + offsets.get(axis, 0) for axis, span in spans.items()}
         inside = [limit for axis, offset in offsets.items() for limit in spans[axis].limits(offset)]
-        value = expr.guard(inside, *walk.substitute([self.stored], points), expr.const(0, self.stored.dtype))
+        value = expr.guard(inside, walk.substitute([self.stored], points)[0], expr.const(0, self.stored.dtype))
         to = self.place(stage, side, depth)
         sweep = storing(to, frozenset((position, line)), value)
         sources = [place for place in places_of(sweep) if place != to]

@@ -30,6 +30,6 @@ def thread_code(
     code = grid.rec.finish()
     if code.shared_bytes != nest.tiles.scratch_bytes:
         raise CompilerBugError(
-            f"a kernel takes {code.shared_bytes} bytes of shared memory, not the {nest.tiles.scratch_bytes} planned"
+            f"{code.shared_bytes} bytes of shared memory are taken, {nest.tiles.scratch_bytes} planned"
         )
     return code

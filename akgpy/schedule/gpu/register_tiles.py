@@ -18,7 +18,7 @@ _MOST_UNROLLED = 2048  # instructions of one step
 
 
 class RegisterTile:
-    """Where a factor's lines run along its side, a thread takes runs of them. Else it takes runs of the depth."""
+    """A thread takes its runs of a factor along the lines in which that lies in shared memory."""
 
     def __init__(self, grid: Grid, factors: Sequence[StagedFactor], statement: Statement) -> None:
         self.grid, self.rec, self.factors, self.statement = grid, grid.rec, factors, statement
@@ -35,7 +35,7 @@ class RegisterTile:
 
         # Results leave in runs only along the columns.
         down = self.sides[row]
-        turn = rec.iterator(down.count)
+        turn = rec.iterator(down.length)
         offset = down.offset.replace(
             {down.turn: affine(turn) // down.run.extent, down.run: affine(turn) % down.run.extent}
         )
@@ -68,10 +68,10 @@ class RegisterTile:
                     rec.assign(*self.accumulator.updated(values))
 
     def _loaded(self, factor: StagedFactor, stage: Affine, depth: Affine, run: Iter | None) -> Expr:
-        """Loads the thread's values at one depth, or along a ``run`` of it. Returns that of the current point."""
+        """Loads the thread's values at one depth, or along a ``run`` of it. Returns the current point's."""
         rec, own = self.rec, self.sides[factor.side]
         deep = [run] if run else []
-        registers = rec.registers(own.count * (run.extent if run else 1), factor.stored.dtype)
+        registers = rec.registers(own.length * (run.extent if run else 1), factor.stored.dtype)
         to = Place(registers, number([own.turn, own.run, *deep]))
         with rec.unrolled([own.turn, own.run] if run else [own.turn]):
             transfer(rec, to, factor.place(stage, own.offset, depth), run or own.run)

@@ -43,7 +43,7 @@ class Walk(NamedTuple):
         return self.span.origin + self.offset
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def length(self) -> int:
         return self.turn.extent * self.run.extent
 
 
@@ -77,7 +77,7 @@ class Spread:
         return [counter for walk in self.among(axes)[::-1] for counter in (walk.turn, walk.run)]
 
     def count(self, axes: Collection[Iter]) -> int:
-        return math.prod(walk.count for walk in self.among(axes))
+        return math.prod(walk.length for walk in self.among(axes))
 
     def index(self, axes: Collection[Iter]) -> Affine:
         """Numbers a thread's points."""

@@ -164,7 +164,8 @@ class Sweeper:
         run, limits = self.spread.run(axes), self.spread.limits(axes)
         tests = [steadied(test, run) for test in tests]
         if run and not any(run in x.iters() for x in (source.address, *tests)):
-            run, limits = None, [limit.replace({run: Affine()}) for limit in limits]
+            limits = [limit.replace({run: Affine()}) for limit in limits]
+            run = None
         counters = batch.counters(axes) + ([run] if run else [])
         registers = self.rec.registers(math.prod(counter.extent for counter in counters), source.tensor.dtype)
         return _Load(Place(registers, number(counters)), source, axes, run, limits + tests)
