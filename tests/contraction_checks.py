@@ -6,11 +6,13 @@ import random
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import akgpy
 from akgpy.fusion import fuse
 from akgpy.fusion.slices import Slices
 from random_programs import laid_out, random_hardware
+from random_trees import random_gpu
 
 CHIP = Path(__file__).parents[1] / "examples" / "quad_core.yaml"
 
@@ -23,6 +25,17 @@ def seeds(count):
 
 def some_hardware(seed):
     return random_hardware(random.Random(seed)) if seed % 3 else "host"
+
+
+def targets(cpus, gpus):
+    """Seeds, each with the options for a processor or for a GPU whose every access is checked."""
+    on_cpus = [pytest.param(seed, {"hardware": some_hardware(seed)}, id=f"cpu-{seed}") for seed in seeds(cpus)]
+    return on_cpus + [pytest.param(seed, some_gpu(seed), id=f"gpu-{seed}") for seed in seeds(gpus)]
+
+
+def some_gpu(seed):
+    hardware = random_gpu(random.Random(seed), cuda=True) if seed % 3 else ["a100", "h100"][seed % 2]
+    return {"hardware": hardware, "simulate": "check"}
 
 
 def whole_numbers(rng, shape, dtype="f4"):

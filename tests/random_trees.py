@@ -24,15 +24,21 @@ def _matrix(rng, **fields):
     return {"name": "cube", "kind": "matrix", "shape": shape, "dtypes": ["float16"], "rate": 1e9} | fields
 
 
-def random_gpu(rng):
-    warp = rng.choice([16, 32, 64])
+def random_gpu(rng, *, cuda=False):
+    """One that runs CUDA has few cores, so that small problems get large tiles and several steps."""
+    warp = 32 if cuda else rng.choice([16, 32, 64])
+    matrix = {"shape": (16, 8, 16), "dtypes": ["float16", "bfloat16"]} if cuda else {}
     units = [{"name": "simt", "kind": "vector", "width": 4 * warp, "rate": 2e9, "latency": 3e-9}]
     registers = _memory(
-        "registers", "registers", 1 << rng.randint(15, 18), units=units + [_matrix(rng)] * rng.randint(0, 1)
+        "registers",
+        "registers",
+        1 << rng.randint(15, 18),
+        units=units + [_matrix(rng, **matrix)] * (cuda or rng.randint(0, 1)),
     )
-    capacity = rng.choice([2, 7, 16, 48, 100]) * 1024
+    capacity = rng.choice([16, 48, 100] if cuda else [2, 7, 16, 48, 100]) * 1024
+    cores = rng.randint(1, 6 if cuda else 99)
     shared = _memory(
-        "shared", "scratchpad", capacity, count=rng.randint(1, 99), alignment=16, banks=32, children=[registers]
+        "shared", "scratchpad", capacity, count=cores, alignment=16, banks=32, children=[registers]
     )
     threads = {
         "warp": warp,

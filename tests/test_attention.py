@@ -7,7 +7,7 @@ import pytest
 
 import akgpy
 from akgpy.schedule.program import build_schedule
-from contraction_checks import CHIP, is_sliced, normal, parts, planned, seeds, some_hardware, wide
+from contraction_checks import CHIP, is_sliced, normal, parts, planned, targets, wide
 from numpy_layers import attention, softmax
 
 
@@ -73,17 +73,17 @@ def shapes(batch, heads, queries, keys, size, values):
     ]
 
 
-@pytest.mark.parametrize("seed", seeds(4 * len(VARIANTS)))
-def test_random_attention(seed):
+@pytest.mark.parametrize(("seed", "target"), targets(4 * len(VARIANTS), len(VARIANTS)))
+def test_random_attention(seed, target):
     """A row that is wholly masked is NaN, as in NumPy."""
-    rng, (name, function) = random.Random(seed), list(VARIANTS.items())[seed // 4 % len(VARIANTS)]
+    rng, (name, function) = random.Random(seed), list(VARIANTS.items())[seed % len(VARIANTS)]
     lengths, sizes = [1, 2, 17, 63, 128, 129, 257, 521], [1, 7, 16, 33, 64]
     extents = [rng.choice(values) for values in ([1, 2], [2, 4, 6], lengths, lengths, sizes, sizes)]
     dtype, tolerance = rng.choice([("f4", 1e-4), ("f4", 1e-4), ("f8", 1e-11), ("f2", 4e-3)])
     given = normal(*shapes(*extents), dtype=dtype)
     with np.errstate(invalid="ignore"):
         expected = function(*wide(given))
-    got = akgpy.jit(function, hardware=some_hardware(seed))(*given)
+    got = akgpy.jit(function, **target)(*given)
     np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance, err_msg=f"{name} {extents}")
 
 

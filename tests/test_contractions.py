@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import akgpy
-from contraction_checks import normal, parts, planned, seeds, some_hardware, whole_numbers, wide
+from contraction_checks import normal, parts, planned, targets, whole_numbers, wide
 
 EXTENTS = [1, 1, 2, 3, 5, 6, 7, 8, 9, 13, 15, 16, 17, 23, 31, 32, 33, 47, 63, 65, 97, 127, 129, 257]
 DTYPES = ["f4", "f4", "f4", "f8", "f2", ml_dtypes.bfloat16, "i4"]
@@ -29,19 +29,19 @@ def random_equation(rng):
             return ",".join(map("".join, terms)) + "->" + "".join(result), shapes[:-1]
 
 
-@pytest.mark.parametrize("seed", seeds(120))
-def test_random_einsums(seed):
+@pytest.mark.parametrize(("seed", "target"), targets(120, 60))
+def test_random_einsums(seed, target):
     rng = random.Random(seed)
     (equation, shapes), dtype = random_equation(rng), rng.choice(DTYPES)
     operands = [whole_numbers(rng, shape, dtype) for shape in shapes]
     constants = [k for k in range(len(shapes)) if rng.random() < 0.3]
-    jitted = akgpy.jit(lambda *x: np.einsum(equation, *x), hardware=some_hardware(seed), constants=constants)
+    jitted = akgpy.jit(lambda *x: np.einsum(equation, *x), **target, constants=constants)
     expected = np.einsum(equation, *wide(operands), optimize=True).astype(dtype)
     np.testing.assert_array_equal(jitted(*operands), expected, err_msg=f"{equation} {shapes}", strict=True)
 
 
-@pytest.mark.parametrize("seed", seeds(40))
-def test_products_around_the_tile_sizes_with_prologues_and_epilogues(seed):
+@pytest.mark.parametrize(("seed", "target"), targets(40, 15))
+def test_products_around_the_tile_sizes_with_prologues_and_epilogues(seed, target):
     def product(a, b):
         a, b = (a.T if turned[0] else a), (b.T if turned[1] else b)
         return (np.abs(a) - 1) @ (b * 2)
@@ -53,16 +53,16 @@ def test_products_around_the_tile_sizes_with_prologues_and_epilogues(seed):
         shapes = [(m, k)[:: 1 - 2 * turned[0]], (k, n)[:: 1 - 2 * turned[1]], (n,), (m, n)]
         return [whole_numbers(rng, shape) for shape in shapes]
 
-    rng, hardware = random.Random(seed), some_hardware(seed)
+    rng = random.Random(seed)
     turned, constants = [rng.random() < 0.5 for _ in "ab"], rng.choice([(), (1,), (0,)])
     probe = akgpy.trace(product, *arguments(300, 301, 302)[:2])
-    tiles = akgpy.fusion.fuse(probe, hardware, constants=constants).groups[-1].tiles
+    tiles = akgpy.fusion.fuse(probe, target["hardware"], constants=constants).groups[-1].tiles
     levels = [dict(zip(tiles.extents, box.values(), strict=True)) for box in tiles.levels.values()]
     sizes = [
         max(1, rng.choice(levels)[n] * rng.choice([1, 1, 2]) + rng.choice([-1, 0, 1])) for n in (300, 301, 302)
     ]
     given = arguments(*sizes)
-    got = akgpy.jit(layer, hardware=hardware, constants=constants)(*given)
+    got = akgpy.jit(layer, **target, constants=constants)(*given)
     np.testing.assert_array_equal(got, layer(*wide(given)), err_msg=str(sizes))
 
 

@@ -9,7 +9,7 @@ import pytest
 import akgpy
 import contraction_checks as checks
 import numpy_layers as layers
-from contraction_checks import normal, planned, seeds, some_hardware, whole_numbers
+from contraction_checks import normal, planned, seeds, some_hardware, targets, whole_numbers
 
 CHANNELS = [1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 33]
 SIZES = {1: [1, 5, 8, 17, 31, 65, 130], 2: [1, 2, 5, 6, 7, 9, 13, 16, 17, 33], 3: [1, 3, 4, 7, 9]}
@@ -35,8 +35,8 @@ def last(x):
     return np.ascontiguousarray(np.moveaxis(x, 1, -1))
 
 
-@pytest.mark.parametrize("seed", seeds(100))
-def test_random_convolutions(seed):
+@pytest.mark.parametrize(("seed", "target"), targets(100, 50))
+def test_random_convolutions(seed, target):
     rng = random.Random(seed)
     while True:
         sizes, window, *steps = random_geometry(rng)
@@ -63,12 +63,12 @@ def test_random_convolutions(seed):
         y = convolve(x, w, *steps, groups, channels_last=channels_last)
         return np.maximum(y + (bias if channels_last else bias.reshape(-1, *[1] * len(sizes))), -3)
 
-    jitted = akgpy.jit(layer, hardware=some_hardware(seed), constants=rng.choice([(), (1, 2)]))
+    jitted = akgpy.jit(layer, **target, constants=rng.choice([(), (1, 2)]))
     np.testing.assert_array_equal(jitted(x, w, bias), expected, strict=True)
 
 
-@pytest.mark.parametrize("seed", seeds(24))
-def test_random_pools(seed):
+@pytest.mark.parametrize(("seed", "target"), targets(24, 12))
+def test_random_pools(seed, target):
     rng = random.Random(seed)
     sizes, window, stride, padding, _ = random_geometry(rng)
     x, channels_last = whole_numbers(rng, (2, rng.choice(CHANNELS), *sizes)), rng.random() < 0.5
@@ -77,9 +77,7 @@ def test_random_pools(seed):
     expected = reduce(
         [bordered[(..., *met)] for _, met in checks.taps(places, window, stride, [1] * len(sizes))], 0
     )
-    jitted = akgpy.jit(
-        lambda x: pool(x, window, stride, padding, channels_last=channels_last), hardware=some_hardware(seed)
-    )
+    jitted = akgpy.jit(lambda x: pool(x, window, stride, padding, channels_last=channels_last), **target)
     got = np.moveaxis(jitted(last(x)), -1, 1) if channels_last else jitted(x)
     np.testing.assert_allclose(got, expected, rtol=1e-6)
 
