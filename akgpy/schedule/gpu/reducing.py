@@ -91,6 +91,7 @@ class _Merge:
     def __init__(self, accumulator: Accumulator, crew: Crew) -> None:
         self.accumulator, self.rec, self.spread = accumulator, accumulator.rec, accumulator.spread
         self.counters = self.spread.counters(accumulator.axes)
+        self.results = math.prod(int(crew.own[axis.number]) for axis in accumulator.axes)  # at most
         self.masks: list[int] = []  # the bits of a lane's number in which those that share a result differ
         self.leading: list[Affine] = []
         self.warp, self.warps = Affine(), 1  # among those that share a result
@@ -125,7 +126,7 @@ class _Merge:
     def offered(self) -> list[Place]:
         """Each warp's states go to shared memory. Returns the places of those of the ``other`` warp."""
         rec, own = self.rec, self.accumulator
-        count = self.spread.count(own.axes) * self.warps * self.rests
+        count = self.results * self.warps * self.rests
         address = (self.spread.index(own.axes) * self.warps + affine(self.other)) * self.rests + self.rest
         types = (place.tensor.dtype for place in own.places)
         places = [Place(rec.shared(round_up(count * t.itemsize, VECTOR_BYTES), t), address) for t in types]
