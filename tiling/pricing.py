@@ -14,6 +14,7 @@ from akgpy.tiling.crew import WIDEST_LOAD, Crew
 from akgpy.tiling.limits import FREE, Rule
 from akgpy.tiling.mapping import Flow
 from akgpy.tiling.problem import Sweep
+from akgpy.tiling.sectors import sector_use
 from akgpy.tiling.sizes import cut, product
 from akgpy.tiling.space import REGISTER_BYTES, STREAMING_REGISTERS, Space
 from akgpy.tiling.staging import Engine
@@ -94,17 +95,6 @@ class Pricing:
             instructions = instructions + results * merges * (_SHUFFLE_COST / self.steps)
         return instructions
 
-    def _accesses(self, crew: Crew) -> Any:
-        """Those of one thread to main memory, for what it does not stage. Side by side, they are wide."""
-        mapping, lane = self.mapping, self.mapping.lane
-        count: Any = 0
-        for x in mapping.streams:
-            own = product(crew.own, x.axes) * (len(x.names) * x.visits)
-            if lane is not None and x.strides[lane] == 1:
-                own = own / np.minimum(crew.own[lane], WIDEST_LOAD // x.itemsize)
-            count = count + (own if mapping.reduced.isdisjoint(x.axes) else own * self.steps)
-        return count
-
     def _taken(self, flow: Flow) -> Any:
         """The bytes that all workers take from the first scratchpad in one step, or would in the same time."""
         mapping, threads, x, box = self.mapping, self.mapping.threads, flow.operand, self.space.deep
@@ -150,10 +140,17 @@ class Pricing:
 
         fetched: Any = 0
         self.main_bytes: Any = 0  # of all blocks
+        accesses: Any = 0  # of one thread
+        crew, streams = self.space.crew, mapping.streams
         for x in (flow.operand for flow in mapping.flows):
-            nbytes = x.footprint(self.outer, levels[-1].line)[1] * len(x.names) * (1 if threads else x.copies)
-            fetched = fetched + nbytes * visits(x.axes)
-            self.main_bytes = self.main_bytes + self._from_main(x.nbytes, x.axes, nbytes)
+            runs, nbytes = x.footprint(self.outer, levels[-1].line)
+            count, waste = len(x.names) * (1 if threads else x.copies), 1
+            if crew and not mapping.sweep.factors:
+                use = sector_use(x, crew, runs, nbytes, levels[-1].line, is_direct=x in streams)
+                waste, nbytes = use.block_waste, nbytes * use.request_waste
+                accesses = accesses + use.accesses * (count * x.visits * visits(x.axes))
+            fetched = fetched + nbytes * (count * visits(x.axes))
+            self.main_bytes = self.main_bytes + self._from_main(x.nbytes * waste, x.axes, nbytes * count)
         self.moved = {first.name: fetched}
         supply: Any = first.supply
         if len(levels) > 1:  # the caches above serve all busy cores together
@@ -171,12 +168,12 @@ class Pricing:
             else:
                 inward = inward + self.filling[store.name]
 
-        if crew := self.space.crew:
+        if crew:
             inward = inward + fetched / engine.home.supply  # what a block fetches passes through the same banks
-            each = self.steps * _STEP_COST
-            if not mapping.sweep.factors:
-                each = each + _START_COST + self._accesses(crew) * _ACCESS_COST
-            compute = compute + (crew.warps * each + _BLOCK_COST) / mapping.general.rate
+            compute = compute + crew.warps * (self.steps * (_STEP_COST / mapping.general.rate))
+            if not mapping.sweep.factors:  # other units do this, beside the arithmetic
+                keeping = crew.warps * (_START_COST + accesses * _ACCESS_COST) + _BLOCK_COST
+                compute = np.maximum(compute, keeping / mapping.general.rate)
         self.compute, fetch = compute, self.filling[first.name]
         working = overlapped(compute, inward + beside)
         if threads:
@@ -194,7 +191,7 @@ class Pricing:
             partials = self.blocks * self.space.states(self.outer, 1, False) * 2 / levels[-1].bandwidth
             self.seconds = self.seconds + (self.parts > 1) * (partials + mapping.machine.launch)
 
-    def _from_main(self, size: int, axes: frozenset[int], each: Any) -> Any:
+    def _from_main(self, size: Any, axes: frozenset[int], each: Any) -> Any:
         """A tensor's bytes from main memory. Blocks that run together share them through a cache."""
         mapping, levels = self.mapping, self.mapping.machine.levels
         again = product(self.space.counts, [axis for axis in mapping.kept if axis not in axes])
@@ -202,7 +199,7 @@ class Pricing:
         if len(levels) == 1:
             return once * again
         once = np.minimum(once, size)
-        if (type(again) is int and again == 1) or size <= levels[1].capacity // 2:
+        if (type(again) is int and again == 1) or np.min(size) <= levels[1].capacity // 2:
             return once
         return once * np.maximum(1, again / math.sqrt(self.engine.cores))
 

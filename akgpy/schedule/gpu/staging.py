@@ -44,27 +44,37 @@ class _Tile:
         ]
         return Place(self.shared, dot(position, self.pitches))
 
+    def _joined(self) -> tuple[list[Affine], list[Iter]]:
+        """A point of the box, over axes of which the first takes all that is contiguous in the tensor."""
+        dims, count = self.operand.dims, 1
+        while count < len(dims) and dims[count].stride == dims[count - 1].stride * self.sides[count - 1]:
+            count += 1
+        axes = [self.grid.rec.iterator(side) for side in (math.prod(self.sides[:count]), *self.sides[count:])]
+        digits = [affine(axes[0]) // math.prod(self.sides[:k]) for k in range(count)]
+        point = [digit % side for digit, side in zip(digits[:-1], self.sides, strict=False)]
+        return [*point, digits[-1], *map(affine, axes[1:])], axes
+
     def copy(self, place: Place, *, inwards: bool) -> None:
         grid, operand, rec = self.grid, self.operand, self.grid.rec
-        sides = [rec.iterator(side) for side in self.sides]
+        sides, axes = self._joined()
         corner = place.at(
             {axis: span.origin + self._forwards(axis, Affine()) for axis, span in grid.spans.items()}
         )
         strides = (dim.stride // operand.itemsize for dim in operand.dims)
-        far = Place(place.tensor, corner.address + dot(map(affine, sides), strides))
-        near = Place(self.shared, dot(map(affine, sides), self.pitches))
+        far = Place(place.tensor, corner.address + dot(sides, strides))
+        near = Place(self.shared, dot(sides, self.pitches))
         limits: list[Affine] = []
-        for dim, side in zip(operand.dims, sides, strict=True):
-            if len(dim.terms) == 1:
-                axis = grid.nest.axes[dim.terms[0][1]]
-                limits += grid.spans[axis].limits(self._forwards(axis, affine(side)))
+        for dim, side, size in zip(operand.dims, sides, self.sides, strict=True):
+            axis = grid.nest.axes[dim.terms[0][1]]
+            if len(dim.terms) == 1 and size != axis.extent:
+                limits += grid.spans[axis].limits(self._forwards(axis, side))
         low, high = place.address.bounds()
         if operand.is_windowed or low < 0 or high >= place.tensor.size:
             limits += [far.address, place.tensor.size - 1 - far.address]
-        spread = dealt(rec, sides, run_length([far], sides[0], VECTOR_BYTES))
+        spread = dealt(rec, axes, run_length([far], axes[0], VECTOR_BYTES))
         to, source = (near, far) if inwards else (far, near)
         limits = [limit for limit in limits if limit.bounds()[0] < 0]
-        Sweeper(rec, spread).run(storing(to, frozenset(sides), source.value), only=limits)
+        Sweeper(rec, spread).run(storing(to, frozenset(axes), source.value), only=limits)
 
 
 class Stage:
