@@ -129,15 +129,21 @@ def can_share_launch(plans: Sequence[TilePlan], machine: Machine) -> bool:
 
     They may, if a core then still holds nearly as many of each nest's blocks as it would have run at once.
     """
-    assert machine.staging is not None
-    assert machine.threads is not None
-    limits, (scratch, registers) = machine.threads, machine.staging.engines[0].stores[-2:]
     needs = [plan.occupancy for plan in plans if plan.occupancy]
-    count = max(need.threads for need in needs)
-    held = min(
-        limits.per_core // count,
-        registers.capacity // (count * REGISTER_BYTES * max(need.registers_per_thread for need in needs)),
-        scratch.capacity // (max(plan.scratch_bytes for plan in plans) + max(1, limits.scratch_reserved)),
-    )
+    count, registers = max(need.threads for need in needs), max(need.registers_per_thread for need in needs)
+    held = blocks_held(machine, count, registers, max(plan.scratch_bytes for plan in plans))
     wanted = (min(need.resident, -(-need.blocks // machine.cores)) for need in needs)
     return len(plans) <= _MOST_NESTS and 4 * held >= 3 * max(wanted)
+
+
+def blocks_held(machine: Machine, threads: int, registers: int, scratch_bytes: int = 0) -> int:
+    """By one core at a time, where each thread has so many ``registers``."""
+    assert machine.staging is not None
+    assert machine.threads is not None
+    limits, (scratch, file) = machine.threads, machine.staging.engines[0].stores[-2:]
+    return min(
+        limits.blocks_per_core,
+        limits.per_core // threads,
+        file.capacity // (threads * REGISTER_BYTES * registers),
+        scratch.capacity // (scratch_bytes + max(1, limits.scratch_reserved)),
+    )

@@ -24,6 +24,7 @@ _START_COST = 32  # instructions of each warp, to find its place
 _BLOCK_COST = 128  # the instructions that a core could run while it starts a block
 _ACCESS_COST = 3  # instructions for one access to main memory, with its address and bounds
 _STEP_COST = 16  # instructions of each warp in each step, for addresses, bounds and the barrier
+_SPILL_RISK = 1.25  # the factor on the time of a tile that leaves the compiler no registers to spare
 _INDEPENDENT = 4  # instructions of one warp that overlap each other's latency
 _SHUFFLE_COST = 4  # instructions for each halving of a reduction across lanes
 
@@ -187,6 +188,8 @@ class Pricing:
 
         self.main_seconds = self.main_bytes / levels[0].bandwidth
         self.seconds = overlapped(self.core_seconds, self.main_seconds) + mapping.machine.launch
+        if threads:
+            self.seconds = self.seconds * np.where(self.space.may_spill(threads), _SPILL_RISK, 1)
         if type(self.parts) is not int:
             partials = self.blocks * self.space.states(self.outer, 1, False) * 2 / levels[-1].bandwidth
             self.seconds = self.seconds + (self.parts > 1) * (partials + mapping.machine.launch)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from akgpy.hwmodels.model import Threads
 from akgpy.tiling.candidates import Candidates
 from akgpy.tiling.crew import WIDEST_LOAD, Crew
 from akgpy.tiling.limits import FREE, Rule
@@ -19,6 +20,7 @@ from akgpy.tiling.staging import Store
 
 REGISTER_BYTES = 4
 _OTHER_REGISTERS = 24  # of a thread, for addresses and counters
+_SPARE_REGISTERS = 40
 _REGISTER_GRAIN = 8  # a thread gets a multiple of this
 STREAMING_REGISTERS = 32  # a thread has at most this many loads from main memory in flight
 
@@ -211,6 +213,12 @@ class Space:
             else:
                 holds[store.name] = np.floor(store.capacity / (each + max(1, threads.scratch_reserved)))
         return holds | {"blocks": threads.blocks_per_core}
+
+    def may_spill(self, threads: Threads) -> Any:
+        """The compiler takes more registers than are counted here, to keep more loads in flight."""
+        home = self.engine.home
+        most = np.minimum(self.room[home.name], home.capacity / (self.launched * threads.warp))
+        return self.needs[home.name] + _SPARE_REGISTERS * REGISTER_BYTES > most
 
     def fits(self) -> Any:
         fitting = self.lawful & (self.resident >= 1)

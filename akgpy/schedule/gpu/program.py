@@ -7,6 +7,7 @@ from typing import NamedTuple
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.plan import FusionPlan, Group
 from akgpy.fusion.splitting import Split, split_of
+from akgpy.fusion.threads import blocks_held
 from akgpy.ir.dtypes import DType
 from akgpy.ir.graph import Tensor
 from akgpy.schedule.buffers import Buffers, interface, place_buffers
@@ -14,8 +15,11 @@ from akgpy.schedule.device import Pointer
 from akgpy.schedule.gpu.nest import thread_code
 from akgpy.schedule.gpu.steps import ThreadCode
 from akgpy.schedule.launches import Location
+from akgpy.tiling.plan import Occupancy
+from akgpy.tiling.problem import ceil_div
 
 _MOST_STATIC_BYTES = 48 * 1024  # of shared memory; a launch must ask for more
+_REGISTER_SLACK = 2  # the compiler may take this many times the planned registers before it has to spill
 
 
 class Parameter(NamedTuple):
@@ -29,6 +33,7 @@ class GridKernel:
 
     parameters: tuple[Parameter, ...]
     parts: tuple[tuple[ThreadCode, tuple[int, ...]], ...]  # with the parameter for each of the code's tensors
+    resident: int  # blocks on a core, for which the compiler must leave registers
 
     @property
     def blocks(self) -> int:
@@ -69,10 +74,10 @@ class _Model:
         self.partials = [t for parts in self.split.partials.values() for t in parts] if self.split else []
         self._codes: dict[tuple[int, int], ThreadCode] = {}
 
-    def threads(self, launch: int) -> int:
+    def occupancy(self, launch: int) -> Occupancy:
         occupancy = self.nests[launch].tiles.occupancy
         assert occupancy is not None
-        return occupancy.threads
+        return occupancy
 
     def code(self, launch: int, threads: int) -> ThreadCode:
         if (launch, threads) not in self._codes:
@@ -123,7 +128,8 @@ def _launch(
 ) -> tuple[GridKernel, tuple[Pointer, ...]]:
     """Tensors at one place share a parameter, so that no two parameters overlap."""
     members = [member for member in members if number < len(member[0].nests)]
-    threads = max(model.threads(number) for model, _ in members)
+    needs = [model.occupancy(number) for model, _ in members]
+    threads = max(need.threads for need in needs)
     positions: dict[Location, int] = {}
     tensors: dict[Location, Tensor] = {}
     written: set[Location] = set()
@@ -136,5 +142,8 @@ def _launch(
             tensors[at] = max(tensors.get(at, tensor), tensor, key=lambda t: t.size)
             written |= {at} if is_written else set()
         parts.append((code, tuple(positions[places[tensor]] for tensor in code.outside)))
-    kernel = GridKernel(tuple(Parameter(t.dtype, t.size) for t in tensors.values()), tuple(parts))
+    registers = _REGISTER_SLACK * max(need.registers_per_thread for need in needs)
+    machine, blocks = members[0][0].machine, sum(code.block.extent for code, _ in parts)
+    resident = max(1, min(blocks_held(machine, threads, registers), ceil_div(blocks, machine.cores)))
+    kernel = GridKernel(tuple(Parameter(t.dtype, t.size) for t in tensors.values()), tuple(parts), resident)
     return kernel, tuple(Pointer(at.argument, at.offset, t.nbytes, at in written) for at, t in tensors.items())
