@@ -41,7 +41,7 @@ def layer_norm(x):
 
 
 @pytest.mark.parametrize("function", [layers.softmax, layer_norm])
-@pytest.mark.parametrize("shape", [(300, 7), (65, 768), (3, 5003), (2, 50_257)])
+@pytest.mark.parametrize("shape", [(300, 7), (65, 768), (3, 5003), (60, 12_001)])
 def test_stitched_rows_are_one_launch(function, shape):
     (x,) = normal(shape)
     program = compiled(function, x)
