@@ -131,12 +131,12 @@ def can_share_launch(plans: Sequence[TilePlan], machine: Machine) -> bool:
     """
     needs = [plan.occupancy for plan in plans if plan.occupancy]
     count, registers = max(need.threads for need in needs), max(need.registers_per_thread for need in needs)
-    held = blocks_held(machine, count, registers, max(plan.scratch_bytes for plan in plans))
+    held = _blocks_held(machine, count, registers, max(plan.scratch_bytes for plan in plans))
     wanted = (min(need.resident, -(-need.blocks // machine.cores)) for need in needs)
     return len(plans) <= _MOST_NESTS and 4 * held >= 3 * max(wanted)
 
 
-def blocks_held(machine: Machine, threads: int, registers: int, scratch_bytes: int = 0) -> int:
+def _blocks_held(machine: Machine, threads: int, registers: int, scratch_bytes: int) -> int:
     """By one core at a time, where each thread has so many ``registers``."""
     assert machine.staging is not None
     assert machine.threads is not None

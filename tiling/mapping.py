@@ -17,6 +17,8 @@ from akgpy.tiling.problem import Access, Problem, points
 from akgpy.tiling.staging import Engine, Store
 
 _LONG_AXIS = 32  # a shorter reduced axis, such as a window's, is no place for the lanes
+_SHORT_ROW = 1024  # bytes
+_MOST_RAGGED = 4  # tensors that are staged for the sake of their rows
 
 
 class Flow(NamedTuple):
@@ -138,19 +140,30 @@ class Mapping:
             for access in group
             if not access.regular or None in access.strides or access.role == "result" or self.sweep.ordered
         }
-        for x in operands(problem.outside, problem.extents):
+        every = operands(problem.outside, problem.extents)
+        ragged = [x for x in every if self.threads and self._has_ragged_rows(x)]
+        ragged = ragged if sum(len(x.names) * x.copies for x in ragged) <= _MOST_RAGGED else []
+        for x in every:
             fastest = [axis for _, axis in x.dims[0].terms] if x.dims and x.dims[0].stride == x.itemsize else []
             crossed = bool(fastest) and self.lane in x.axes and self.lane not in fastest
             role = (
                 "" if factored.isdisjoint(x.names) else "left" if x.axes.isdisjoint(self.columns) else "right"
             )
             if self.threads:
-                is_wanted = not x.written if x.is_windowed else crossed
+                is_wanted = not x.written if x.is_windowed else crossed or x in ragged
                 staged = bool(role) or (not self.sweep.factors and is_wanted and loose.isdisjoint(x.names))
             else:
                 staged = bool(role) or not self.is_matrix or (self.side is None and len(problem.sweeps) > 1)
             found.append(Flow(x, role, staged, crossed))
         return found
+
+    def _has_ragged_rows(self, x: Operand) -> bool:
+        """Short rows that end inside a sector. A tile of them is best moved as the one piece that it is."""
+        if self.lane is None or len(x.dims) < 2 or len(x.axes) < len(self.problem.extents):
+            return False
+        pitch = x.dims[1].stride
+        is_dense = x.strides[self.lane] == 1 and pitch == self.problem.extents[self.lane] * x.itemsize
+        return is_dense and pitch <= _SHORT_ROW and pitch % self.machine.levels[-1].line != 0
 
     @property
     def streams(self) -> list[Operand]:

@@ -25,6 +25,7 @@ _BLOCK_COST = 128  # the instructions that a core could run while it starts a bl
 _ACCESS_COST = 3  # instructions for one access to main memory, with its address and bounds
 _STEP_COST = 16  # instructions of each warp in each step, for addresses, bounds and the barrier
 _SPILL_RISK = 1.25  # the factor on the time of a tile that leaves the compiler no registers to spare
+_LEAST_USE, _WASTE_RISK = 0.92, 1.5  # likewise, of one that uses less than that of the sectors that it touches
 _INDEPENDENT = 4  # instructions of one warp that overlap each other's latency
 _SHUFFLE_COST = 4  # instructions for each halving of a reduction across lanes
 
@@ -142,6 +143,7 @@ class Pricing:
         fetched: Any = 0
         self.main_bytes: Any = 0  # of all blocks
         accesses: Any = 0  # of one thread
+        touched: Any = 0
         crew, streams = self.space.crew, mapping.streams
         for x in (flow.operand for flow in mapping.flows):
             runs, nbytes = x.footprint(self.outer, levels[-1].line)
@@ -150,6 +152,7 @@ class Pricing:
                 use = sector_use(x, crew, runs, nbytes, levels[-1].line, is_direct=x in streams)
                 waste, nbytes = use.block_waste, nbytes * use.request_waste
                 accesses = accesses + use.accesses * (count * x.visits * visits(x.axes))
+            touched = touched + x.nbytes * waste
             fetched = fetched + nbytes * (count * visits(x.axes))
             self.main_bytes = self.main_bytes + self._from_main(x.nbytes * waste, x.axes, nbytes * count)
         self.moved = {first.name: fetched}
@@ -190,6 +193,8 @@ class Pricing:
         self.seconds = overlapped(self.core_seconds, self.main_seconds) + mapping.machine.launch
         if threads:
             self.seconds = self.seconds * np.where(self.space.may_spill(threads), _SPILL_RISK, 1)
+            used = max(1, sum(flow.operand.nbytes for flow in mapping.flows))
+            self.seconds = self.seconds * np.where(_LEAST_USE * touched > used, _WASTE_RISK, 1)
         if type(self.parts) is not int:
             partials = self.blocks * self.space.states(self.outer, 1, False) * 2 / levels[-1].bandwidth
             self.seconds = self.seconds + (self.parts > 1) * (partials + mapping.machine.launch)

@@ -43,7 +43,7 @@ def kernel_text(kernel: GridKernel, name: str, language: str = "cuda") -> str:
         "calling_conv": _DEVICE_FUNCTION,
         "tirx.noalias": True,
         "tirx.kernel_launch_params": ["blockIdx.x", "threadIdx.x"],
-        "tirx.launch_bounds_min_blocks_per_sm": kernel.resident,
+        "tirx.launch_bounds_min_blocks_per_sm": 1,  # or the compiler spills to make room for more blocks
         "target": target,
     }
     module = tvm.IRModule({name: _function(kernel).with_attr(attributes)})

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.plan import FusionPlan, Group
 from akgpy.fusion.splitting import Split, split_of
-from akgpy.fusion.threads import blocks_held
 from akgpy.ir.dtypes import DType
 from akgpy.ir.graph import Tensor
 from akgpy.schedule.buffers import Buffers, interface, place_buffers
@@ -15,11 +14,8 @@ from akgpy.schedule.device import Pointer
 from akgpy.schedule.gpu.nest import thread_code
 from akgpy.schedule.gpu.steps import ThreadCode
 from akgpy.schedule.launches import Location
-from akgpy.tiling.plan import Occupancy
-from akgpy.tiling.problem import ceil_div
 
 _MOST_STATIC_BYTES = 48 * 1024  # of shared memory; a launch must ask for more
-_REGISTER_SLACK = 2  # the compiler may take this many times the planned registers before it has to spill
 
 
 class Parameter(NamedTuple):
@@ -33,7 +29,6 @@ class GridKernel:
 
     parameters: tuple[Parameter, ...]
     parts: tuple[tuple[ThreadCode, tuple[int, ...]], ...]  # with the parameter for each of the code's tensors
-    resident: int  # blocks on a core, for which the compiler must leave registers
 
     @property
     def blocks(self) -> int:
@@ -74,10 +69,10 @@ class _Model:
         self.partials = [t for parts in self.split.partials.values() for t in parts] if self.split else []
         self._codes: dict[tuple[int, int], ThreadCode] = {}
 
-    def occupancy(self, launch: int) -> Occupancy:
+    def threads(self, launch: int) -> int:
         occupancy = self.nests[launch].tiles.occupancy
         assert occupancy is not None
-        return occupancy
+        return occupancy.threads
 
     def code(self, launch: int, threads: int) -> ThreadCode:
         if (launch, threads) not in self._codes:
@@ -128,8 +123,7 @@ def _launch(
 ) -> tuple[GridKernel, tuple[Pointer, ...]]:
     """Tensors at one place share a parameter, so that no two parameters overlap."""
     members = [member for member in members if number < len(member[0].nests)]
-    needs = [model.occupancy(number) for model, _ in members]
-    threads = max(need.threads for need in needs)
+    threads = max(model.threads(number) for model, _ in members)
     positions: dict[Location, int] = {}
     tensors: dict[Location, Tensor] = {}
     written: set[Location] = set()
@@ -142,8 +136,5 @@ def _launch(
             tensors[at] = max(tensors.get(at, tensor), tensor, key=lambda t: t.size)
             written |= {at} if is_written else set()
         parts.append((code, tuple(positions[places[tensor]] for tensor in code.outside)))
-    registers = _REGISTER_SLACK * max(need.registers_per_thread for need in needs)
-    machine, blocks = members[0][0].machine, sum(code.block.extent for code, _ in parts)
-    resident = max(1, min(blocks_held(machine, threads, registers), ceil_div(blocks, machine.cores)))
-    kernel = GridKernel(tuple(Parameter(t.dtype, t.size) for t in tensors.values()), tuple(parts), resident)
+    kernel = GridKernel(tuple(Parameter(t.dtype, t.size) for t in tensors.values()), tuple(parts))
     return kernel, tuple(Pointer(at.argument, at.offset, t.nbytes, at in written) for at, t in tensors.items())
