@@ -190,7 +190,7 @@ class Pricing:
             self.core_seconds = self.turns * (np.maximum(working, fetch) + exposed)
 
         self.main_seconds = self.main_bytes / levels[0].bandwidth
-        self.seconds = overlapped(self.core_seconds, self.main_seconds) + mapping.machine.launch
+        self.seconds: Any = overlapped(self.core_seconds, self.main_seconds) + mapping.machine.launch
         if threads:
             self.seconds = self.seconds * np.where(self.space.may_spill(threads), _SPILL_RISK, 1)
             used = max(1, sum(flow.operand.nbytes for flow in mapping.flows))
