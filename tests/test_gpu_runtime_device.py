@@ -46,8 +46,8 @@ def step(w, gradient):
 
 
 def centred(x):
-    """Its two reductions cannot share a kernel, so it needs an arena."""
-    return (x - x.max(0)).sum(1)
+    """A product cannot share a kernel with what reduces its factor, so this needs an arena."""
+    return (x - x.max(0)) @ x.T
 
 
 def test_numpy_arrays_go_there_and_back(gpu):

@@ -61,7 +61,9 @@ def test_an_illegal_plan_is_never_compiled(monkeypatch):
     """The solver is made to forget that a row must stay in one tile."""
     solve = nests.solve
     monkeypatch.setattr(
-        nests, "solve", lambda problem, machine: solve(dataclasses.replace(problem, whole=frozenset()), machine)
+        nests,
+        "solve",
+        lambda problem, machine, _: solve(dataclasses.replace(problem, whole=frozenset()), machine),
     )
     graph = akgpy.trace(lambda x: x / x.sum(1, keepdims=True), np.ones((8, 40_000), np.float32))
     with pytest.raises(CompilerBugError, match="breaks a dependence"):

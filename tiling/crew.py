@@ -106,7 +106,6 @@ class Crew:
         return max(width, operand.itemsize) if crossed and width else 0
 
     def factor_tile(self, factor: Factor) -> FactorTile:
-        """A line is an odd number of wide loads where neighbours take theirs from different lines."""
         mapping = self.mapping
         is_right = not factor.axes.isdisjoint(mapping.columns)
         axes = mapping.columns if is_right else mapping.rows
@@ -118,8 +117,12 @@ class Crew:
         strides = (min(map(factor.shortest_stride, group), default=np.inf) for group in (mapping.depth, axes))
         along_depth = next(strides) <= next(strides)
         lines, length = (side, depth) if along_depth else (depth, side)
-        loads = cut(length * factor.stored_bytes, WIDEST_LOAD)
-        if along_depth or mapping.is_matrix:
-            loads = loads + 1 - loads % 2
         lines = lines * product(self.outer, mapping.batch)
-        return FactorTile(is_right, along_depth, factor.stored_bytes, lines, length, loads * WIDEST_LOAD)
+        return FactorTile(
+            is_right,
+            along_depth,
+            factor.stored_bytes,
+            lines,
+            length,
+            padded_to(length * factor.stored_bytes, WIDEST_LOAD),
+        )

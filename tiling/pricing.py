@@ -193,8 +193,9 @@ class Pricing:
         self.seconds: Any = overlapped(self.core_seconds, self.main_seconds) + mapping.machine.launch
         if threads:
             self.seconds = self.seconds * np.where(self.space.may_spill(threads), _SPILL_RISK, 1)
-            used = max(1, sum(flow.operand.nbytes for flow in mapping.flows))
-            self.seconds = self.seconds * np.where(_LEAST_USE * touched > used, _WASTE_RISK, 1)
+            used = sum(flow.operand.nbytes for flow in mapping.flows)
+            if used > levels[0].bandwidth * levels[0].latency:
+                self.seconds = self.seconds * np.where(_LEAST_USE * touched > used, _WASTE_RISK, 1)
         if type(self.parts) is not int:
             partials = self.blocks * self.space.states(self.outer, 1, False) * 2 / levels[-1].bandwidth
             self.seconds = self.seconds + (self.parts > 1) * (partials + mapping.machine.launch)

@@ -1,4 +1,10 @@
-"""A product's factors in shared memory: one matrix per stage, with zeros beyond the edges."""
+"""A product's factors in shared memory: one matrix per stage, with zeros beyond the edges.
+
+Where neighbouring lanes read the same piece of different lines, the matrix is *swizzled*: each line's pieces
+are rotated, so that those of eight lines lie in different banks.
+"""
+
+import math
 
 import numpy as np
 
@@ -13,6 +19,7 @@ from akgpy.schedule.gpu.sweeping import Sweeper, storing
 from akgpy.tiling.problem import Factor
 
 _NARROWEST_COPY = 4  # bytes, of an asynchronous one
+_BANK_ROW = 8  # the pieces of 16 bytes that shared memory serves at once
 
 
 class StagedFactor:
@@ -26,12 +33,19 @@ class StagedFactor:
             int(tile.pitch) // tile.itemsize,
         )
         self.side = grid.nest.axes[(mapping.columns if tile.is_right else mapping.rows)[0]]
+        self.is_swizzled = self.along_depth or mapping.is_matrix
         self.depth = grid.nest.axes[mapping.depth[0]]
         self.stored = _inside_guards(value.args[0]) if tile.itemsize < value.dtype.itemsize else value
         self.shared = grid.rec.shared(stages * int(tile.nbytes), self.stored.dtype)
 
     def place(self, stage: Affine, side: Affine, depth: Affine) -> Place:
         line, position = (side, depth) if self.along_depth else (depth, side)
+        if self.is_swizzled:
+            width = VECTOR_BYTES // self.stored.dtype.itemsize
+            pieces = self.pitch // width
+            turns = math.gcd(pieces, _BANK_ROW)
+            piece = (position // width + line // (_BANK_ROW // turns) % turns) % pieces
+            position = piece * width + position % width
         return Place(self.shared, (stage * self.lines + line) * self.pitch + position)
 
     def fill(self, stage: Affine, step: Affine) -> None:
@@ -48,8 +62,7 @@ class StagedFactor:
         sweep = storing(to, frozenset((position, line)), value)
         sources = [place for place in places_of(sweep) if place != to]
         run = run_length(sources or [to], position, self.length)
-        is_widest = run * to.tensor.dtype.itemsize == VECTOR_BYTES
-        spread = dealt(rec, (position, line), run, odd_pitch=is_widest and self.pitch > self.length)
+        spread = dealt(rec, (position, line), run)
         if not self._copied(spread, position, to, value):
             Sweeper(rec, spread).run(sweep)
 

@@ -13,8 +13,6 @@ from akgpy.ir.affine import Affine, Iter, affine
 from akgpy.schedule.gpu.steps import Recorder
 from akgpy.tiling.problem import ceil_div
 
-_BANK_ROW = 8  # the wide accesses that shared memory serves at once
-
 
 class Span(NamedTuple):
     """A tile along one axis."""
@@ -92,21 +90,13 @@ def number(counters: Sequence[Iter]) -> Affine:
     return index
 
 
-def dealt(rec: Recorder, axes: Sequence[Iter], run: int, *, odd_pitch: bool = False) -> Spread:
-    """All threads of the block over a whole box, whose first axis is contiguous.
-
-    With ``odd_pitch``, lines are an odd number of wide accesses apart in shared memory. If they are short,
-    threads that are served together then take lines that lie in different banks.
-    """
+def dealt(rec: Recorder, axes: Sequence[Iter], run: int) -> Spread:
+    """All threads of the block over a whole box, whose first axis is contiguous."""
     left, radices = rec.thread.extent, []
     for k, axis in enumerate(axes):
         radices.append(min(left, ceil_div(axis.extent, 1 if k else run)))
         left //= radices[-1]
     digits = rec.digits(affine(rec.thread), radices)
-    if odd_pitch and radices[0] in (2, 4) and radices[1] % _BANK_ROW == 0:
-        together = _BANK_ROW // radices[0]
-        low, middle, high = rec.digits(digits[1], (together, radices[0], radices[1] // _BANK_ROW))
-        digits[1] = high * _BANK_ROW + low * radices[0] + middle
     walks = {
         axis: taking_turns(rec, Span(Affine(), axis.extent, axis.extent), digit, radix, 1 if k else run)
         for k, (axis, digit, radix) in enumerate(zip(axes, digits, radices, strict=True))
