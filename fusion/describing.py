@@ -12,7 +12,7 @@ from akgpy.ir import dtypes, walk
 from akgpy.ir.affine import Affine, Iter, Loaded
 from akgpy.ir.expr import Apply, Cast, Const, Expr, Guard, Read
 from akgpy.ir.graph import Tensor
-from akgpy.ir.reducers import SUM, Fold
+from akgpy.ir.reducers import SUM, Fold, SoftmaxSum
 from akgpy.ir.statements import Statement
 from akgpy.tiling import problem as tiling
 
@@ -27,7 +27,7 @@ def factors(statement: Statement) -> tuple[Expr, ...]:
     only its edges loaded. That is all that tells a matrix product or a convolution from other sums.
     """
     kept = statement.axes - statement.reduced
-    if not isinstance(statement.reducer, Fold) or len(kept) < 2:
+    if not isinstance(statement.reducer, Fold | SoftmaxSum) or len(kept) < 2:
         return ()
 
     def parts(node: Expr) -> tuple[Expr, ...]:
@@ -43,7 +43,14 @@ def factors(statement: Statement) -> tuple[Expr, ...]:
         and not any(f.iters >= set(pair) for f in found)
         for pair in itertools.combinations(kept, 2)
     )
-    return found if paired else ()
+    is_whole = isinstance(statement.reducer, Fold) or found == statement.values  # the scores and the weights
+    return found if paired and is_whole else ()
+
+
+def narrowest_type(factor: Expr) -> dtypes.DType:
+    """That holds a factor's values."""
+    is_widened = isinstance(factor, Cast) and factor.args[0].dtype.itemsize < factor.dtype.itemsize
+    return factor.args[0].dtype if is_widened else factor.dtype
 
 
 def describe(
@@ -77,7 +84,7 @@ def describe(
         found = (node for node in nodes if isinstance(node, Read))
         return [access(node.tensor, node.affines[0], "read", node not in everywhere) for node in found]
 
-    described = []
+    described, scores = [], None
     for sweep in sweeps:
         everywhere = set(walk.unguarded_nodes(sweep.expressions))
         own = parts if len(sweep.axes) == len(axes) else ()
@@ -102,13 +109,15 @@ def describe(
                         walk.work([part]),
                         tuple(reads(walk.nodes([part]), everywhere)),
                         is_constant([part], fixed),
-                        (part.args[0] if isinstance(part, Cast) else part).dtype.name,
+                        narrowest_type(part).name,
                     )
                     for part in own
                 ),
                 ordered=frozenset(_numbers(whole) if sweep.statements[0].scatters else ()),
             )
         )
+        if own and isinstance(reducer := sweep.statements[0].reducer, SoftmaxSum):
+            described[-1], scores = _with_softmax(described[-1], reducer, own[0].dtype), tiling.Scores()
 
     last_read = {node.tensor: k for k, sweep in enumerate(sweeps) for node in walk.reads(sweep.expressions)}
     local = {
@@ -127,8 +136,20 @@ def describe(
         intermediates,
         frozenset(_numbers(whole)),
         frozenset(_numbers(serial)),
+        scores=scores,
     )
     return problem, names
+
+
+def _with_softmax(sweep: tiling.Sweep, reducer: SoftmaxSum, dtype: dtypes.DType) -> tiling.Sweep:
+    """A plain product, whose left factor is made in registers from what the scores read."""
+    (scores, weights), (reduction,) = sweep.factors, sweep.reductions
+    return replace(
+        sweep,
+        accesses=(*sweep.accesses, *scores.accesses),
+        reductions=(tiling.Reduction(reduction.axes, dtype.itemsize, sums_products=True),),
+        factors=(replace(scores, accesses=(), dtype=reducer.rounded or dtype.name), weights),
+    )
 
 
 def _typical_strides(address: Affine, axes: Sequence[Iter], *, dense: bool) -> tuple[int | None, ...]:

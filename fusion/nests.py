@@ -34,6 +34,11 @@ class Nest:
     names: dict[Tensor, str]  # of all its buffers in the problem
     problem: Problem
     tiles: TilePlan
+    scores: Sweep | None = None  # the product of queries and keys inside an online softmax, with one more axis
+
+    @property
+    def all_sweeps(self) -> tuple[Sweep, ...]:
+        return (self.scores, *self.sweeps) if self.scores else self.sweeps
 
     def seconds_among(self, nbytes: int, machine: Machine) -> float:
         """Its time when it takes turns with other nests, which with it touch ``nbytes``."""
@@ -41,7 +46,7 @@ class Nest:
 
     def lines(self, name: Callable[[Tensor], str]) -> Iterator[str]:
         yield "nest " + ", ".join(f"{axis} < {axis.extent}" for axis in self.axes)
-        for k, sweep in enumerate(self.sweeps):
+        for k, sweep in enumerate(self.all_sweeps):
             yield from (f"  sweep {k}: {statement_text(s, name)}" for s in sweep.statements)
         yield from (f"  {line}" for line in str(self.tiles).splitlines())
 

@@ -13,7 +13,8 @@ from akgpy import ops
 from akgpy.fusion.windows import Window
 from akgpy.ir import walk
 from akgpy.ir.affine import Affine, Iter, affine
-from akgpy.ir.expr import Apply, Expr
+from akgpy.ir.dtypes import is_half
+from akgpy.ir.expr import Apply, Cast, Expr, Read
 from akgpy.ir.graph import Compute, Graph, Shape, Tensor
 from akgpy.ir.reducers import MAX, SUM, SoftmaxSum
 from akgpy.rewrite.mapping import spelt_out, through_views
@@ -31,6 +32,7 @@ class Attention:
     score: Expr
     weight: Expr
     probability: Expr
+    rounded: str = ""  # the half type through which the probability passes
 
     @property
     def points(self) -> int:
@@ -66,16 +68,32 @@ class Attention:
         )
 
 
-def as_attention(tensor: Tensor) -> Attention | None:
+def as_attention(tensor: Tensor, *, through_rounding: bool = False) -> Attention | None:
     how = tensor.definition
     if not isinstance(how, Compute) or how.reducer != SUM:
         return None
     (value,), keys = through_views(how.values), tuple(axis for axis in how.reduced if axis.extent > 1)
     if isinstance(value, Apply) and value.primitive == "mul" and len(keys) == 1:
-        for probability, weight in (value.args, value.args[::-1]):
+        for factor, weight in (value.args, value.args[::-1]):
+            probability, rounded = _before_rounding(factor) if through_rounding else (factor, "")
             if (score := softmax_of(probability, keys)) is not None:
-                return Attention(tensor, keys[0], score, weight, probability)
+                return Attention(tensor, keys[0], score, weight, probability, rounded)
     return None
+
+
+def _before_rounding(value: Expr) -> tuple[Expr, str]:
+    """What was converted to a half type and back, and that type. Else the value itself."""
+    half = _before_cast(value)
+    wide = _before_cast(half) if half is not None and is_half(half.dtype) else None
+    if half is None or wide is None or wide.dtype != value.dtype:
+        return value, ""
+    return wide, half.dtype.name
+
+
+def _before_cast(value: Expr) -> Expr | None:
+    if isinstance(value, Read) and isinstance(how := value.tensor.definition, Compute) and not how.reducer:
+        (value,) = walk.substitute(how.values, dict(zip(value.tensor.axes, value.affines, strict=True)))
+    return through_views(value.args)[0] if isinstance(value, Cast) else None
 
 
 class OnlineState:

@@ -14,6 +14,7 @@ from akgpy.fusion.partition import partition
 from akgpy.fusion.reasons import Verdicts
 from akgpy.fusion.regions import fuse_in_slices, hindered_attention
 from akgpy.fusion.saved import plan_dict
+from akgpy.fusion.scores import absorb_scores, with_softmax_sums
 from akgpy.fusion.slices import Part
 from akgpy.fusion.threads import can_share_launch
 from akgpy.fusion.updates import order_updates
@@ -86,7 +87,13 @@ class FusionPlan:
 def plan_fusion(graph: Graph, machine: Machine, given: Given) -> FusionPlan:
     check_bounds(graph)
     factor_dtypes = machine.staging.matrix_dtypes if machine.staging else ()
-    return _planned(prepare(graph, factor_dtypes), machine, given, slicing=machine.staging is None)
+    graph = prepare(graph, factor_dtypes)
+    return _planned(
+        with_softmax_sums(graph, machine) if machine.threads else graph,
+        machine,
+        given,
+        slicing=machine.staging is None,
+    )
 
 
 def _planned(graph: Graph, machine: Machine, given: Given, *, slicing: bool = False) -> FusionPlan:
@@ -111,7 +118,11 @@ def _parts(program: Inlined, machine: Machine, *, slicing: bool) -> tuple["nx.Di
     while True:
         nests, joins = partition(replace(program, alone=alone), machine)
         parts = cast("nx.DiGraph[Part]", nests)
-        slices = fuse_in_slices(parts, program, machine, _planned) if slicing else {}
+        slices = (
+            fuse_in_slices(parts, program, machine, _planned)
+            if slicing
+            else absorb_scores(parts, program, machine)
+        )
         if not slicing or (hindered := hindered_attention(parts, program, machine)) <= alone:
             return parts, Verdicts(joins, slices)
         alone |= hindered

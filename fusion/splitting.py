@@ -4,13 +4,14 @@ The second also takes over all sweeps that lack the reduced axes, since those ma
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from akgpy.fusion.nests import Nest, nest_of_sweeps
 from akgpy.fusion.sweeps import Sweep
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, affine, dot
 from akgpy.ir.graph import Tensor, row_major
+from akgpy.ir.reducers import OfStates
 from akgpy.ir.statements import Statement, buffer, substituted
 from akgpy.tiling.limits import Limits, Rule
 from akgpy.tiling.machine import Machine
@@ -48,7 +49,9 @@ def split_of(nest: Nest, machine: Machine) -> Split | None:
         partials[statement] = tuple(buffer(address.bounds()[1] + 1, x.dtype) for x in identity)
         states = tuple(expr.read(tensor, (address,)) for tensor in partials[statement])
         at = statement.address.replace(renamed)
-        merges.append(replace(statement, address=at, axes=every, values=states, reduced=frozenset([part])))
+        merges.append(
+            Statement(statement.target, at, every, states, OfStates(statement.reducer), frozenset([part]))
+        )
     sweeps = [Sweep(every, tuple(merges))]
     for sweep in (sweep for sweep in nest.sweeps if not sweep.axes & reduced):
         statements = substituted(sweep.statements, renamed)

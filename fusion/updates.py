@@ -42,9 +42,9 @@ def _overwrites_last(nest: Part, update: Update) -> bool:
     """Whether the nest reads each old element only at the point that overwrites it, and no later."""
     assert isinstance(nest, Nest), "slices write no input"
     at, writer = next(
-        (k, s) for k, sweep in enumerate(nest.sweeps) for s in sweep.statements if s.target is update.new
+        (k, s) for k, sweep in enumerate(nest.all_sweeps) for s in sweep.statements if s.target is update.new
     )
-    for k, sweep in enumerate(nest.sweeps):
+    for k, sweep in enumerate(nest.all_sweeps):
         for read in walk.reads(sweep.expressions):
             if read.tensor is update.old:
                 still = model.dependence(sweep.axes, read.affines[0], writer.axes, writer.address).still

@@ -28,6 +28,7 @@ class FactorTile(NamedTuple):
 
     is_right: bool
     along_depth: bool  # its lines in the scratchpad run along the depth, as they do in main memory
+    is_swizzled: bool  # as neighbouring lanes take the same piece of different lines
     itemsize: int
     lines: Any
     length: Any  # of a line, in elements
@@ -51,6 +52,10 @@ class Crew:
             for axis, (size, own) in enumerate(zip(outer, inner, strict=True))
         ]
         self.own: list[Any] = [outer[a] if a in mapping.depth else size for a, size in enumerate(inner)]
+        if mapping.problem.scores and not mapping.is_matrix:  # the threads of a row pair up by shuffles
+            (axis,) = mapping.columns
+            self.workers[axis] = np.exp2(np.ceil(np.log2(self.workers[axis])))
+            self.own[axis] = np.ceil(outer[axis] / self.workers[axis])
         self.teams: Any = 1
         if mapping.has_teams:
             self._form_teams(min(warps or _FULL_BLOCK, mapping.threads.per_block // self.warp))
@@ -108,21 +113,38 @@ class Crew:
     def factor_tile(self, factor: Factor) -> FactorTile:
         mapping = self.mapping
         is_right = not factor.axes.isdisjoint(mapping.columns)
-        axes = mapping.columns if is_right else mapping.rows
-        side, depth = product(self.own, axes), product(self.own, mapping.depth)
+        groups = mapping.depth, mapping.columns if is_right else mapping.rows
+        along, across = (min(map(factor.shortest_stride, group), default=np.inf) for group in groups)
+        depth = product(self.own, mapping.depth)
+        return self._tile(is_right, self._side(is_right), depth, factor.stored_bytes, bool(along <= across))
+
+    @property
+    def keys_each(self) -> Any:
+        """How many of a step's keys each worker takes the scores of."""
+        mapping, keys = self.mapping, product(self.outer, self.mapping.depth)
         if mapping.is_matrix:
-            shape = mapping.engine.unit.shape
-            side, depth = padded_to(side, shape[is_right]), padded_to(depth, shape[2])
-        side = side * product(self.workers, axes)
-        strides = (min(map(factor.shortest_stride, group), default=np.inf) for group in (mapping.depth, axes))
-        along_depth = next(strides) <= next(strides)
+            return padded_to(keys, mapping.engine.unit.shape[2])
+        return cut(keys, product(self.workers, mapping.columns))
+
+    def score_tiles(self) -> list[FactorTile]:
+        """Those of the queries and of one step's keys, if the scores are their product."""
+        scores = self.mapping.problem.scores
+        assert scores is not None
+        sides = self._side(False), self.keys_each * product(self.workers, self.mapping.columns)
+        return [self._tile(bool(k), sides[k], scores.depth, *factor) for k, factor in enumerate(scores.factors)]
+
+    def _side(self, is_right: bool) -> Any:
+        mapping = self.mapping
+        axes = mapping.columns if is_right else mapping.rows
+        own = product(self.own, axes)
+        own = padded_to(own, mapping.engine.unit.shape[is_right]) if mapping.is_matrix else own
+        return own * product(self.workers, axes)
+
+    def _tile(self, is_right: bool, side: Any, depth: Any, itemsize: int, along_depth: bool) -> FactorTile:
+        mapping = self.mapping
+        depth = padded_to(depth, mapping.engine.unit.shape[2]) if mapping.is_matrix else depth
         lines, length = (side, depth) if along_depth else (depth, side)
-        lines = lines * product(self.outer, mapping.batch)
+        lines, pitch = lines * product(self.outer, mapping.batch), padded_to(length * itemsize, WIDEST_LOAD)
         return FactorTile(
-            is_right,
-            along_depth,
-            factor.stored_bytes,
-            lines,
-            length,
-            padded_to(length * factor.stored_bytes, WIDEST_LOAD),
+            is_right, along_depth, along_depth or mapping.is_matrix, itemsize, lines, length, pitch
         )

@@ -37,7 +37,7 @@ class Mapping:
         self.reduced = sweep.ordered.union(*(r.axes for s in reducing for r in s.reductions))
         self.whole = (problem.whole - sweep.ordered) | (problem.serial - self.reduced)
         self.kept = [axis for axis in range(len(problem.extents)) if axis not in self.reduced]
-        self.splittable = sorted(self.reduced - problem.whole - problem.serial)
+        self.splittable = [] if problem.scores else sorted(self.reduced - problem.whole - problem.serial)
         if self.threads and not sweep.ordered:
             self._cut_common_axes()
 
@@ -111,6 +111,8 @@ class Mapping:
         kept = _by_stride(self.kept, results)
         varying = [factor.axes for factor in factors if factor.axes & self.reduced] or [f.axes for f in factors]
         lead = next((a for a in kept if 0 < sum(a in axes for axes in varying) < len(varying)), kept[0])
+        if self.problem.scores:
+            (lead,) = factors[1].axes - factors[0].axes
         left = frozenset().union(*(axes for axes in varying if lead not in axes))
         right = frozenset().union(*(axes for axes in varying if lead in axes))
         self.columns = [axis for axis in kept if axis in right and axis not in left]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from akgpy.tiling import online
 from akgpy.tiling.crew import WIDEST_LOAD, Crew
 from akgpy.tiling.limits import FREE, Rule
 from akgpy.tiling.mapping import Flow
@@ -174,6 +175,9 @@ class Pricing:
 
         if crew:
             inward = inward + fetched / engine.home.supply  # what a block fetches passes through the same banks
+            if mapping.problem.scores:
+                compute = compute + self.steps * online.compute_seconds(crew)
+                inward = inward + self.steps * online.taken_bytes(crew) / engine.home.supply
             compute = compute + crew.warps * (self.steps * (_STEP_COST / mapping.general.rate))
             if not mapping.sweep.factors:  # other units do this, beside the arithmetic
                 keeping = crew.warps * (_START_COST + accesses * _ACCESS_COST) + _BLOCK_COST

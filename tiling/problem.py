@@ -95,6 +95,14 @@ class Intermediate:
 
 
 @dataclass(frozen=True, slots=True)
+class Scores:
+    """A contraction's first factor is a softmax along its depth, which is taken online."""
+
+    depth: int = 0  # of the product of queries and keys that makes the scores, if the nest has one
+    factors: tuple[tuple[int, bool], ...] = ()  # their item sizes, and whether each lies along that depth
+
+
+@dataclass(frozen=True, slots=True)
 class Problem:
     names: tuple[str, ...]
     extents: Box
@@ -103,6 +111,7 @@ class Problem:
     whole: frozenset[int] = frozenset()  # axes that no tile may cut
     serial: frozenset[int] = frozenset()  # axes that tiles may cut, but cores may not share
     context_bytes: int = 0  # touched between one run and the next, where that is more than its own tensors
+    scores: Scores | None = None
 
     @property
     def main(self) -> int:
@@ -116,7 +125,12 @@ class Problem:
     @property
     def operations(self) -> float:
         """Its arithmetic, with a multiply-add as two."""
-        return sum(points(self.extents, s.axes) * (s.work + len(s.reductions)) for s in self.sweeps)
+        own = sum(
+            points(self.extents, s.axes) * (max(s.work, bool(self.scores and s.factors)) + len(s.reductions))
+            for s in self.sweeps
+        )
+        inner = self.scores and points(self.extents, self.sweeps[self.main].factors[0].axes) * self.scores.depth
+        return own + 2 * (inner or 0)
 
     @property
     def outside(self) -> list[list[Access]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from akgpy.hwmodels.model import Threads
+from akgpy.tiling import online
 from akgpy.tiling.candidates import Candidates
 from akgpy.tiling.crew import WIDEST_LOAD, Crew
 from akgpy.tiling.limits import FREE, Rule
@@ -47,6 +48,8 @@ class Space:
         self.warps: Any = self.crew.warps if self.crew else 1
         if grid.warps:  # those that find no work still take their place
             self.lawful = self.lawful & (self.warps <= grid.warps)
+        if self.crew and mapping.problem.scores:
+            self.lawful = self.lawful & online.keeps_rows_in_warps(self.crew)
         self.launched = grid.warps or self.warps
         self.all_steps = product(self.counts, mapping.reduced)
 
@@ -112,6 +115,8 @@ class Space:
 
     def _held_by_block(self, crew: Crew) -> Any:
         mapping = self.mapping
+        if mapping.problem.scores:
+            return online.scratch_bytes(crew, self.grid.buffers)
         if mapping.sweep.factors:
             return (
                 sum([crew.factor_tile(factor).nbytes for factor in mapping.sweep.factors]) * self.grid.buffers
@@ -188,6 +193,8 @@ class Space:
             for tile in map(self.crew.factor_tile, mapping.sweep.factors):
                 own = product(self.inner, mapping.columns if tile.is_right else mapping.rows)
                 count = count + own * (tile.along_depth * (WIDEST_LOAD // REGISTER_BYTES - 1))
+        if mapping.problem.scores:
+            count = count + online.registers(self.crew)
         return np.ceil(count + _OTHER_REGISTERS) * REGISTER_BYTES
 
     def _room(self, store: Store) -> int:

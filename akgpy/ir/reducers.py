@@ -147,12 +147,17 @@ class SoftmaxSum(Reducer):
     The state is the top score so far, and the sums of ``e`` and of ``e * weight`` for ``e = exp(score - top)``.
     """
 
+    rounded: str = ""  # the half type to which ``e`` may be rounded before it meets a weight
+
     def identity(self, dtype: DType) -> State:
         return const(-math.inf, dtype), const(0, dtype), const(0, dtype)
 
+    def below(self, score: Expr, top: Expr) -> Expr:
+        """``score - top``, but minus infinity while all scores are masked."""
+        return score - where(top.equals(-math.inf), 0, top)
+
     def relative(self, score: Expr, top: Expr) -> Expr:
-        """``exp(score - top)``, but 0 while all scores are masked."""
-        return apply("decay", score - where(top.equals(-math.inf), 0, top))
+        return apply("decay", self.below(score, top))
 
     def merge(self, a: State, b: State) -> State:
         top = apply("max", a[0], b[0])
@@ -166,6 +171,28 @@ class SoftmaxSum(Reducer):
 
     def finish(self, state: State, dtype: DType) -> Expr:
         return state[2] * (1 / state[1])
+
+    def __str__(self) -> str:
+        return "softmax sum" + f" in {self.rounded}" * bool(self.rounded)
+
+
+@dataclass(frozen=True, slots=True)
+class OfStates(Reducer):
+    """Reduces the states of another reducer, and finishes as that does."""
+
+    inner: Reducer
+
+    def identity(self, dtype: DType) -> State:
+        return self.inner.identity(dtype)
+
+    def merge(self, a: State, b: State) -> State:
+        return self.inner.merge(a, b)
+
+    def finish(self, state: State, dtype: DType) -> Expr:
+        return self.inner.finish(state, dtype)
+
+    def carrier(self, dtype: DType) -> Reducer:
+        return self if (carrier := self.inner.carrier(dtype)) is self.inner else carrier
 
 
 SUM, PRODUCT, MIN, MAX = Fold("add"), Fold("mul"), Fold("min"), Fold("max")

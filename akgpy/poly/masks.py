@@ -39,6 +39,16 @@ def unmasked_slices(score: Expr, coordinates: Sequence[Parameter]) -> isl.Set:
     return live.project_out(isl.dim_type.set, len(coordinates), len(score.iters)).coalesce()
 
 
+def unmasked_band(
+    score: Expr, coordinates: Sequence[Parameter], weights: Sequence[int]
+) -> tuple[int, int] | None:
+    """The least and the greatest weighted sum of those coordinates, if there are any."""
+    live, names = unmasked_slices(score, coordinates), [f"c{k}" for k in range(len(coordinates))]
+    terms = " + ".join(f"{weight}*{name}" for weight, name in zip(weights, names, strict=True))
+    total = isl.Aff(f"{{ [{', '.join(names)}] -> [({terms})] }}")
+    return None if live.is_empty() else (live.min_val(total).to_python(), live.max_val(total).to_python())
+
+
 class _Analysis:
     def __init__(self, axes: Sequence[Iter | Parameter]) -> None:
         self.axes = axes

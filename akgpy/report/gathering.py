@@ -164,6 +164,8 @@ def _statements(nest: Nest, name: _Namer) -> Iterator[str]:
     for k, (factor, level) in enumerate(packs):
         (text,), clause = expressions_text([nest.factors[factor]], name)
         yield f"S{k}: per tile of {nest.tiles.tiles[level].memory}, pack {text}{clause}"
+    for statement in nest.scores.statements if nest.scores else ():
+        yield f"per tile of scores: {statement_text(statement, name)}"
     for k, sweep in enumerate(nest.sweeps, len(packs)):
         yield from (f"S{k}: {statement_text(statement, name)}" for statement in sweep.statements)
 

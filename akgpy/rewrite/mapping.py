@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Affine
+from akgpy.ir.affine import Affine, Iter
 from akgpy.ir.expr import Expr, Read
 from akgpy.ir.graph import Compute, Graph, Scatter, Tensor
 
@@ -61,11 +61,16 @@ def through_views(values: Sequence[Expr]) -> tuple[Expr, ...]:
     return walk.transform(values, source)
 
 
-def spelt_out(value: Expr, until: Tensor | None = None) -> Expr:
-    """``value`` with the formulas of what it reads, as far as reductions, ``until`` and a limit of size."""
+def spelt_out(
+    value: Expr, until: Tensor | None = None, where: Callable[[frozenset[Iter]], bool] = lambda _: True
+) -> Expr:
+    """``value`` with the formulas of what it reads, as far as reductions, ``until`` and a limit of size.
+
+    ``where`` is asked with the axes of each read.
+    """
 
     def formula(node: Expr, _: tuple[Expr, ...], index: tuple[Affine, ...]) -> Expr | None:
-        if not isinstance(node, Read) or node.tensor is until:
+        if not isinstance(node, Read) or node.tensor is until or not where(node.iters):
             return None
         if isinstance(how := node.tensor.definition, Compute) and not how.reducer:
             return walk.substitute(how.values, dict(zip(node.tensor.axes, index, strict=True)))[0]

@@ -58,7 +58,7 @@ def interface(nest: Nest, plan: FusionPlan) -> tuple[list[tuple[Tensor, ...]], H
     """The memories outside the nest that it touches, and a key that nests with the same code share."""
     storage: dict[Hashable, list[Tensor]] = {}
     names: dict[Tensor, str] = {}
-    for sweep in nest.sweeps:
+    for sweep in nest.all_sweeps:
         for tensor in [read.tensor for read in walk.reads(sweep.expressions)] + [
             s.target for s in sweep.statements
         ]:
@@ -71,7 +71,7 @@ def interface(nest: Nest, plan: FusionPlan) -> tuple[list[tuple[Tensor, ...]], H
             *(statement_text(s, names.__getitem__) for s in sweep.statements),
             str(expressions_text(sweep.shared, names.__getitem__)),
         )
-        for sweep in nest.sweeps
+        for sweep in nest.all_sweeps
     )
     outside = [tuple(same) for same in storage.values()]
     return outside, (nest.problem, nest.tiles, code, tuple(tuple(names[t] for t in same) for same in outside))

@@ -5,6 +5,7 @@ are rotated, so that those of eight lines lie in different banks.
 """
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,30 +14,50 @@ from akgpy.ir.affine import Affine, Iter, affine
 from akgpy.ir.expr import Cast, Const, Expr, Guard, Read
 from akgpy.schedule.gpu.accesses import access_width, places_of, run_length, steadied
 from akgpy.schedule.gpu.grid import Grid
-from akgpy.schedule.gpu.spread import Spread, dealt
-from akgpy.schedule.gpu.steps import VECTOR_BYTES, Place, holds
+from akgpy.schedule.gpu.spread import Span, Spread, dealt
+from akgpy.schedule.gpu.steps import VECTOR_BYTES, Place, Recorder, holds
 from akgpy.schedule.gpu.sweeping import Sweeper, storing
-from akgpy.tiling.problem import Factor
+from akgpy.tiling.crew import FactorTile
 
 _NARROWEST_COPY = 4  # bytes, of an asynchronous one
 _BANK_ROW = 8  # the pieces of 16 bytes that shared memory serves at once
 
 
+def staged_factor(grid: Grid, number: int, value: Expr, stages: int) -> "StagedFactor":
+    """One of the factors of the nest's own product."""
+    mapping, axes = grid.mapping, grid.nest.axes
+    tile = grid.crew.factor_tile(mapping.sweep.factors[number])
+    (side,), (depth,) = mapping.columns if tile.is_right else mapping.rows, mapping.depth
+    return StagedFactor(grid.rec, value, tile, axes[side], axes[depth], grid.spans, stages)
+
+
 class StagedFactor:
-    def __init__(self, grid: Grid, value: Expr, factor: Factor, stages: int) -> None:
-        self.grid, self.value, mapping = grid, value, grid.mapping
-        tile = grid.crew.factor_tile(factor)
-        self.is_right, self.along_depth = tile.is_right, bool(tile.along_depth)
+    def __init__(
+        self,
+        rec: Recorder,
+        value: Expr,
+        tile: FactorTile,
+        side: Iter,
+        depth: Iter,
+        spans: Mapping[Iter, Span],
+        stages: int,
+    ) -> None:
+        self.rec, self.value, self.side, self.depth, self.spans, self.stages = (
+            rec,
+            value,
+            side,
+            depth,
+            spans,
+            stages,
+        )
+        self.is_right, self.along_depth, self.is_swizzled = tile.is_right, tile.along_depth, tile.is_swizzled
         self.lines, self.length, self.pitch = (
             int(tile.lines),
             int(tile.length),
             int(tile.pitch) // tile.itemsize,
         )
-        self.side = grid.nest.axes[(mapping.columns if tile.is_right else mapping.rows)[0]]
-        self.is_swizzled = self.along_depth or mapping.is_matrix
-        self.depth = grid.nest.axes[mapping.depth[0]]
         self.stored = _inside_guards(value.args[0]) if tile.itemsize < value.dtype.itemsize else value
-        self.shared = grid.rec.shared(stages * int(tile.nbytes), self.stored.dtype)
+        self.shared = rec.shared(stages * int(tile.nbytes), self.stored.dtype)
 
     def place(self, stage: Affine, side: Affine, depth: Affine) -> Place:
         line, position = (side, depth) if self.along_depth else (depth, side)
@@ -46,15 +67,15 @@ class StagedFactor:
             turns = math.gcd(pieces, _BANK_ROW)
             piece = (position // width + line // (_BANK_ROW // turns) % turns) % pieces
             position = piece * width + position % width
-        return Place(self.shared, (stage * self.lines + line) * self.pitch + position)
+        return Place(self.shared, (stage * (self.stages > 1) * self.lines + line) * self.pitch + position)
 
-    def fill(self, stage: Affine, step: Affine) -> None:
+    def fill(self, stage: Affine, steps: Mapping[Iter, Affine]) -> None:
         """The copy is asynchronous if it changes no value and its pieces are aligned."""
-        grid, rec = self.grid, self.grid.rec
+        rec = self.rec
         position, line = rec.iterator(self.length), rec.iterator(self.lines)
         side, depth = map(affine, (line, position) if self.along_depth else (position, line))
-        offsets, now = {self.side: side, self.depth: depth}, {grid.steps[self.depth]: step}
-        spans = {axis: span._replace(origin=span.origin.replace(now)) for axis, span in grid.spans.items()}
+        offsets = {self.side: side, self.depth: depth}
+        spans = {axis: span._replace(origin=span.origin.replace(steps)) for axis, span in self.spans.items()}
         points = {axis: span.origin + offsets.get(axis, 0) for axis, span in spans.items()}
         inside = [limit for axis, offset in offsets.items() for limit in spans[axis].limits(offset)]
         value = expr.guard(inside, walk.substitute([self.stored], points)[0], expr.const(0, self.stored.dtype))
@@ -67,7 +88,7 @@ class StagedFactor:
             Sweeper(rec, spread).run(sweep)
 
     def _copied(self, spread: Spread, position: Iter, to: Place, value: Expr) -> bool:
-        rec, run, tests = self.grid.rec, spread.walks[position].run, list[Affine]()
+        rec, run, tests = self.rec, spread.walks[position].run, list[Affine]()
         while isinstance(value, Guard) and _is_all_zeros(value.args[1]) and len(value.operands) == 2:
             tests, value = tests + list(value.affines), value.args[0]
         nbytes = run.extent * value.dtype.itemsize

@@ -49,6 +49,8 @@ class Grid:
             origin = self.shares[axis] * shares[k] + affine(self.steps[axis]) * size
             self.spans[axis] = Span(origin, size, axis.extent)
 
+        self.stages = next(cost.buffers for cost in nest.tiles.costs if cost.level == nest.tiles.working)
+
         #: Which of the blocks that share a reduction this is, and how many they are.
         self.part, self.parts = Affine(), 1
         for k in sorted(self.mapping.reduced):
