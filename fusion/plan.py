@@ -1,5 +1,6 @@
 """The fusion pass as a whole, and the plan that it gives."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from akgpy.poly.bounds import check_bounds
 from akgpy.rewrite import prepare
 from akgpy.tiling import TilePlan
 from akgpy.tiling.files import write_plan
+from akgpy.tiling.limits import DoesNotFitError
 from akgpy.tiling.machine import Machine
 
 
@@ -88,12 +90,10 @@ def plan_fusion(graph: Graph, machine: Machine, given: Given) -> FusionPlan:
     check_bounds(graph)
     factor_dtypes = machine.staging.matrix_dtypes if machine.staging else ()
     graph = prepare(graph, factor_dtypes)
-    return _planned(
-        with_softmax_sums(graph, machine) if machine.threads else graph,
-        machine,
-        given,
-        slicing=machine.staging is None,
-    )
+    if machine.threads:
+        with contextlib.suppress(DoesNotFitError):  # a plain product needs fewer registers than an online one
+            return _planned(with_softmax_sums(graph, machine), machine, given)
+    return _planned(graph, machine, given, slicing=machine.staging is None)
 
 
 def _planned(graph: Graph, machine: Machine, given: Given, *, slicing: bool = False) -> FusionPlan:

@@ -19,7 +19,7 @@ def keeps_rows_in_warps(crew: Crew) -> Any:
 
 
 def scratch_bytes(crew: Crew, buffers: Any) -> Any:
-    """The queries stay, the keys and the values pass, and the weights may have to be handed from lane to lane."""
+    """The queries stay, keys and values pass, and the weights may have to go from lane to lane."""
     weights, values = map(crew.factor_tile, crew.mapping.sweep.factors)
     nbytes = values.nbytes * buffers + (0 if crew.mapping.is_matrix else weights.nbytes)
     return nbytes + sum(tile.nbytes * (buffers if tile.is_right else 1) for tile in crew.score_tiles())
