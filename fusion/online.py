@@ -63,7 +63,7 @@ class Attention:
         queries = self.score.iters - self.weight.iters
         return any(
             self.key in read.iters and read.iters & queries
-            for read in walk.reads([spelt_out(self.score, until=tensor)])
+            for read in walk.reads([spelt_out(self.score, lambda read: read.tensor is not tensor)])
             if read.tensor is tensor and len(tensor.domain) == tensor.ndim
         )
 

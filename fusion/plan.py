@@ -92,7 +92,7 @@ def plan_fusion(graph: Graph, machine: Machine, given: Given) -> FusionPlan:
     graph = prepare(graph, factor_dtypes)
     if machine.threads:
         with contextlib.suppress(DoesNotFitError):  # a plain product needs fewer registers than an online one
-            return _planned(with_softmax_sums(graph, machine), machine, given)
+            return _planned(with_softmax_sums(graph), machine, given)
     return _planned(graph, machine, given, slicing=machine.staging is None)
 
 

@@ -7,7 +7,7 @@ is planned, and it stands if it is still predicted to be faster.
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import networkx as nx
@@ -20,8 +20,9 @@ from akgpy.fusion.reasons import Cause, Reason
 from akgpy.fusion.slices import Cutter, Part, Result, Slices, first_window, inner_nests, online_shape
 from akgpy.fusion.windows import Windows
 from akgpy.ir import walk
-from akgpy.ir.graph import Compute, Graph, Shape, Tensor, row_major
+from akgpy.ir.graph import Graph, Shape, Tensor, row_major
 from akgpy.poly.slices import Sharing
+from akgpy.rewrite.mapping import is_formula
 from akgpy.tiling import slicing
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.problem import ceil_div
@@ -135,7 +136,7 @@ class _Region:
         own = {self.tensors[statement.target] for nest in nests for statement in nest.statements}
 
         def is_inside(tensor: Tensor) -> bool:
-            return tensor in own or tensor not in self.program.buffers or _is_formula(tensor)
+            return tensor in own or tensor not in self.program.buffers or is_formula(tensor)
 
         root = self.tensors[nests[0].targets[0]]
         return walk.postorder([root], lambda tensor: filter(is_inside, tensor.operands))
@@ -276,20 +277,6 @@ class _Region:
             Sharing(counts, cores, in_turns=attention is not None and sequences % cores != 0),
             dataclasses.replace(longest, seconds=seconds),
         )
-
-
-def _is_formula(tensor: Tensor) -> bool:
-    """Whether it follows from its subscripts alone, as a causal mask does."""
-    return all(isinstance(t.definition, Compute) and t.definition.reducer is None for t in _upstream(tensor))
-
-
-def _upstream(tensor: Tensor) -> Iterator[Tensor]:
-    """Depth first, so that a search for an input ends soon."""
-    seen, pending = {tensor}, [tensor]
-    while pending:
-        yield (found := pending.pop())
-        pending += [operand for operand in found.operands if operand not in seen]
-        seen.update(found.operands)
 
 
 def _result(nest: Nest, tensor: Tensor, program: Inlined) -> Result:

@@ -20,7 +20,7 @@ from akgpy.ir.expr import Apply, Expr, Read
 from akgpy.ir.graph import Compute, Graph, Tensor
 from akgpy.ir.reducers import SUM, SoftmaxSum
 from akgpy.ir.statements import Statement
-from akgpy.rewrite.mapping import rewritten, spelt_out
+from akgpy.rewrite.mapping import is_formula, rewritten, spelt_out
 from akgpy.tiling import problem as tiling
 from akgpy.tiling.limits import DoesNotFitError
 from akgpy.tiling.machine import Machine
@@ -33,11 +33,9 @@ if TYPE_CHECKING:
     from akgpy.fusion.slices import Part
 
 _LEAST_QUERIES = 8  # with fewer, the scores are smaller than the keys
-_FEW_KEYS = 1024  # one block steps through these in the time of a few launches
-_QUERIES_PER_CORE = 4  # with fewer and many keys, cores had better share the keys
 
 
-def with_softmax_sums(graph: Graph, machine: Machine) -> Graph:
+def with_softmax_sums(graph: Graph) -> Graph:
     def rule(tensor: Tensor) -> Tensor:
         attention = as_attention(tensor, through_rounding=True)
         if attention is None:
@@ -46,9 +44,7 @@ def with_softmax_sums(graph: Graph, machine: Machine) -> Graph:
         queries = score.iters - weight.iters
         if math.prod(axis.extent for axis in queries) < _LEAST_QUERIES or weight.iters <= score.iters:
             return tensor
-        if key.extent > _FEW_KEYS and attention.points < key.extent * _QUERIES_PER_CORE * machine.cores:
-            return tensor
-        score = spelt_out(score, where=lambda index: key in index and bool(queries & index))
+        score = spelt_out(score, lambda x: (key in x.iters and bool(queries & x.iters)) or is_formula(x.tensor))
         assert isinstance(tensor.definition, Compute)
         how = Compute((score, weight), tensor.definition.reduced, SoftmaxSum(attention.rounded))
         return replace(tensor, definition=how)

@@ -37,7 +37,7 @@ class Mapping:
         self.reduced = sweep.ordered.union(*(r.axes for s in reducing for r in s.reductions))
         self.whole = (problem.whole - sweep.ordered) | (problem.serial - self.reduced)
         self.kept = [axis for axis in range(len(problem.extents)) if axis not in self.reduced]
-        self.splittable = [] if problem.scores else sorted(self.reduced - problem.whole - problem.serial)
+        self.splittable = sorted(self.reduced - problem.whole - problem.serial)
         if self.threads and not sweep.ordered:
             self._cut_common_axes()
 

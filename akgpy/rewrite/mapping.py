@@ -1,10 +1,10 @@
 """Rebuilding a graph one tensor at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Affine, Iter
+from akgpy.ir.affine import Affine
 from akgpy.ir.expr import Expr, Read
 from akgpy.ir.graph import Compute, Graph, Scatter, Tensor
 
@@ -61,16 +61,11 @@ def through_views(values: Sequence[Expr]) -> tuple[Expr, ...]:
     return walk.transform(values, source)
 
 
-def spelt_out(
-    value: Expr, until: Tensor | None = None, where: Callable[[frozenset[Iter]], bool] = lambda _: True
-) -> Expr:
-    """``value`` with the formulas of what it reads, as far as reductions, ``until`` and a limit of size.
-
-    ``where`` is asked with the axes of each read.
-    """
+def spelt_out(value: Expr, where: Callable[[Read], bool] = lambda _: True) -> Expr:
+    """``value`` with the formulas of the reads that ``where`` accepts, up to reductions and a limit of size."""
 
     def formula(node: Expr, _: tuple[Expr, ...], index: tuple[Affine, ...]) -> Expr | None:
-        if not isinstance(node, Read) or node.tensor is until or not where(node.iters):
+        if not isinstance(node, Read) or not where(node):
             return None
         if isinstance(how := node.tensor.definition, Compute) and not how.reducer:
             return walk.substitute(how.values, dict(zip(node.tensor.axes, index, strict=True)))[0]
@@ -81,6 +76,20 @@ def spelt_out(
         if value is before or len(walk.nodes([value])) > _MOST_NODES:
             break
     return value
+
+
+def is_formula(tensor: Tensor) -> bool:
+    """Whether it follows from its subscripts alone, as a causal mask does."""
+    return all(isinstance(t.definition, Compute) and t.definition.reducer is None for t in _upstream(tensor))
+
+
+def _upstream(tensor: Tensor) -> Iterator[Tensor]:
+    """Depth first, so that a search for an input ends soon."""
+    seen, pending = {tensor}, [tensor]
+    while pending:
+        yield (found := pending.pop())
+        pending += [operand for operand in found.operands if operand not in seen]
+        seen.update(found.operands)
 
 
 def with_results(graph: Graph, result: Callable[[Tensor], Tensor]) -> Graph:

@@ -9,7 +9,7 @@ import math
 from dataclasses import replace
 
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Affine, Iter, Parameter, affine
+from akgpy.ir.affine import Affine, Parameter, affine
 from akgpy.ir.dtypes import as_dtype
 from akgpy.ir.expr import Expr
 from akgpy.ir.reducers import SUM, SoftmaxSum, State
@@ -71,12 +71,12 @@ class Attention:
         for queries in self.factors[:1]:
             queries.fill(Affine(), {})
         step = self.grid.steps[self.keys.axis]
-        pipeline(rec, step, [self.values, *self.factors[1:]], self._step, self._unmasked(step))
+        pipeline(rec, step, [self.values, *self.factors[1:]], self._step, self._unmasked())
         with rec.unrolled(spread.counters(rows)):
             self._along_row("add", total)
         return spread, (top.value, total.value, self.out.sums.value)
 
-    def _unmasked(self, step: Iter) -> list[Affine]:
+    def _unmasked(self) -> list[Affine]:
         """Constraints that fail only at steps whose scores are all minus infinity."""
         rows, keys = self.rows, self.keys
         tiles = [Parameter(k, -(-x.span.extent // x.span.size)) for k, x in enumerate((rows, keys))]
@@ -85,7 +85,7 @@ class Attention:
             for x, tile in zip((rows, keys), tiles, strict=True)
         }
         band = unmasked_band(walk.substitute([self.score], points)[0], tiles, (-rows.span.size, keys.span.size))
-        ahead = affine(step) * keys.span.size - self.grid.shares[rows.axis] * rows.span.size
+        ahead = keys.span.origin - rows.span.origin
         return [ahead - band[0], band[1] - ahead] if band else []
 
     def _step(self, stage: Affine) -> None:
