@@ -87,7 +87,8 @@ def _before_rounding(value: Expr) -> tuple[Expr, str]:
     wide = _before_cast(half) if half is not None and is_half(half.dtype) else None
     if half is None or wide is None or wide.dtype != value.dtype:
         return value, ""
-    return wide, half.dtype.name
+    earlier, name = _before_rounding(wide)
+    return earlier if name == half.dtype.name else wide, half.dtype.name
 
 
 def _before_cast(value: Expr) -> Expr | None:
