@@ -36,7 +36,7 @@ def registers(crew: Crew) -> Any:
     """The scores, three numbers for each row, and the operands of one instruction for each score."""
     rows, keys, _ = _of_thread(crew)
     words = crew.mapping.sweep.itemsize / _WORD
-    return words * (rows * (keys + 3) + (2 * rows + keys if crew.mapping.is_matrix else 4 * keys))
+    return words * (rows * (keys + 3) + (4 * rows + keys if crew.mapping.is_matrix else 4 * keys))
 
 
 def compute_seconds(crew: Crew) -> Any:

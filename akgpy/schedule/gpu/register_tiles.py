@@ -17,6 +17,7 @@ from akgpy.schedule.gpu.spread import Spread, Walk, number, taking_turns
 from akgpy.schedule.gpu.steps import VECTOR_BYTES, Place, holds
 
 _MOST_UNROLLED = 2048  # instructions of one step
+_LEAST_WORK = 64  # counted for each depth, since the compiler would load many shallow ones at once
 
 
 class RegisterTile:
@@ -69,7 +70,7 @@ class RegisterTile:
             and isinstance(value, Apply)
             and value.primitive == "mul"
         )
-        with rec.loop(turn, unrolled=span.size * spread.count(kept) * work <= _MOST_UNROLLED):
+        with rec.loop(turn, unrolled=span.size * max(_LEAST_WORK, spread.count(kept) * work) <= _MOST_UNROLLED):
             held = {f.value: self._loaded(f, stage, depth, run) for f in factors if f.along_depth}
             with rec.loop(run, unrolled=True), rec.when(holds(() if is_plain else span.limits(depth))):
                 held |= {f.value: self._loaded(f, stage, depth, None) for f in factors if not f.along_depth}

@@ -41,6 +41,7 @@ class _Batch:
     ) -> None:
         self.rec, self.spread, self._loaded = rec, spread, loaded
         self._work = walk.work(sweep.expressions) + len(sweep.statements)
+        self._least_bytes = 1 if spread.run(sweep.axes) else REGISTER_BYTES  # only a run shares registers
         self.inner: dict[Iter, Iter] = {}  # by axis, the counters inside a batch
         self.outer: dict[Iter, Iter] = {}  # by turn, those that step from batch to batch; the innermost first
         self._cut: tuple[Iter, Let] | None = None
@@ -63,7 +64,7 @@ class _Batch:
     def _fits(self, change: dict[Iter, int], slack: int = 1) -> bool:
         points = self._points | change
         nbytes = sum(
-            read.dtype.itemsize * math.prod(points.get(axis, 1) for axis in axes)
+            max(self._least_bytes, read.dtype.itemsize) * math.prod(points.get(axis, 1) for axis in axes)
             for read, axes in self._loaded.items()
         )
         count = math.prod(points.values())
