@@ -23,13 +23,15 @@ test: $(VENV)/.has-akgpy $(VENV)/.has-test $(CUDA)
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8
 
-perf: $(VENV)/.has-akgpy $(VENV)/.has-perf
+perf: $(VENV)/.has-akgpy $(VENV)/.has-perf $(CUDA)
 	$(BIN)/python perf/latency.py --data $(DATA)
 	$(BIN)/python perf/layers.py
 	$(BIN)/python perf/contractions.py
 	$(BIN)/python perf/kernels.py --data $(DATA)
 	$(BIN)/python perf/queries.py --data $(DATA)
 	$(BIN)/python perf/gpu_tiles.py --data $(DATA)
+	$(BIN)/python perf/gpu_kernels.py compiler --data $(DATA)
+	$(BIN)/python perf/gpu_kernels.py sectors --data $(DATA)
 	$(BIN)/python perf/predictions.py --data $(DATA)
 
 bundles: $(VENV)/.has-akgpy
