@@ -72,11 +72,25 @@ def _part(part: Part, saved: object, machine: Machine, place: str) -> Part:
         raise AkgError(f'{place}: expected a nest with the "extents" {extents}; {_ADVICE}')
     for key in saved.keys() - {"version", "extents", "levels", "predicted"}:
         raise AkgError(f'{place}: unknown field "{key}"; the sizes go into "levels"')
+    if saved.get("levels") and (unit := _missing_unit(saved, machine)):
+        raise AkgError(
+            f"{place}: these tiles are for the unit {unit}, for which no code is generated; "
+            'give "levels" as {}, or start from the tiles of the compiled program\'s kernel'
+        )
     try:
         limits = read_limits({"levels": saved.get("levels")}, problem.names, *memories(problem, machine))
         return replace(part, tiles=solve(problem, machine, limits))
     except AkgError as error:
         raise AkgError(f"{place}: {error}") from None
+
+
+def _missing_unit(saved: Mapping[str, Any], machine: Machine) -> str | None:
+    """The unit that a plan was made for, if the machine's back end does not drive it."""
+    found: object = saved
+    for key in ("predicted", "effort", "unit"):
+        found = found.get(key) if isinstance(found, Mapping) else None
+    driven = [engine.unit.name for engine in machine.staging.engines] if machine.staging else [found]
+    return found if isinstance(found, str) and found not in driven else None
 
 
 def _slices(slices: Slices, saved: object, place: str) -> Slices:

@@ -104,6 +104,37 @@ def test_a_subscript_out_of_range_is_reported_and_not_followed():
         compiled(lambda table, index: table[index], table, index)(table, index)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_a_gathered_factor_loads_no_subscript_beyond_its_edge(dtype):
+    def product(x, index, w):
+        return np.concatenate([x[index], x[:3]]) @ w, x[index] @ w[:, index], x[index] @ w
+
+    (x, w), index = whole((40, 64), (64, 48), dtype=dtype), np.arange(41) * 7 % 40
+    for got, want in zip(compiled(product, x, index, w)(x, index, w), product(x, index, w), strict=True):
+        same(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_negation_changes_every_sign(dtype):
+    x = np.array([np.nan, -np.nan, 0, -0.0, 1], dtype)
+    same(compiled(lambda x: np.signbit(-x), x)(x)[0], ~np.signbit(x))
+
+
+def test_more_arrays_than_a_launch_takes_are_refused(monkeypatch):
+    monkeypatch.setattr("akgpy.schedule.gpu.program._MOST_PARAMETERS", 5)
+    with pytest.raises(AkgError, match="would touch 6 arrays, and a launch takes at most 5"):
+        compiled(lambda *x: np.concatenate(x), *whole(*[(3,)] * 5))
+
+
+def test_tiles_for_a_unit_without_code_are_refused_with_a_way_out():
+    a, b = whole((64, 64), (64, 64), dtype="f2")
+    plan = fuse(akgpy.trace(np.matmul, a, b), "v100").groups[0].tiles.to_dict()
+    with pytest.raises(AkgError, match="for the unit tensor, for which no code is generated"):
+        compiled(np.matmul, a, b, hardware="v100", plan=plan)
+    program = compiled(np.matmul, a, b, hardware="v100", plan=plan | {"levels": {}})
+    same(compiled(np.matmul, a, b, hardware="v100", plan=program.kernels[0].tiles.to_dict())(a, b)[0], a @ b)
+
+
 def test_an_update_waits_for_threads_that_need_the_old_value():
     def step(x, scale):
         y = x * np.exp(scale) - (x * np.exp(scale)).max(1, keepdims=True)

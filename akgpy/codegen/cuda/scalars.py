@@ -97,7 +97,11 @@ class Scalars(Arithmetic):
         x, tirs = args[0], [arg.tir for arg in args]
         name = x.dtype.name
         match primitive:
-            case "add" | "sub" | "neg" | "scale":
+            case "neg":  # a subtraction would not change the sign of a NaN
+                bits = UINT32 if x.dtype == FLOAT32 else UINT64
+                sign = self.constant(1 << 8 * bits.itemsize - 1, bits)
+                return self.bitcast(self.apply("xor", self.bitcast(x, bits), sign), x.dtype).tir
+            case "add" | "sub" | "scale":
                 return super()._floating(primitive, args, known)
             case "mul" | "div":
                 return tirx.call_pure_extern(

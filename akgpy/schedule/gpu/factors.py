@@ -5,12 +5,13 @@ are rotated, so that those of eight lines lie in different banks.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Affine, Iter, affine
+from akgpy.ir.affine import Affine, Iter, Loaded, affine
 from akgpy.ir.expr import Cast, Const, Expr, Guard, Read
 from akgpy.schedule.gpu.accesses import access_width, places_of, run_length, steadied
 from akgpy.schedule.gpu.grid import Grid
@@ -98,11 +99,19 @@ class StagedFactor:
         tests = [steadied(test.replace(spread.points), run) for test in tests]
         if access_width(source, run) < run.extent or any(run in test.iters() for test in tests):
             return False
-        start = {run: Affine()}
+        # The address is computed even where nothing is copied, but its subscripts must not be loaded there.
+        source, start = Place(source.tensor, _loading_only_where(tests, source.address)), {run: Affine()}
         limits = [steadied(limit, run).replace(start) for limit in spread.limits(spread.walks)]
         with rec.unrolled([own.turn for own in spread.walks.values()][::-1]), rec.when(holds(limits)):
             rec.call(f"akg_copy<{nbytes}>", to.at(spread.points).at(start), source.at(start), holds(tests))
         return True
+
+
+def _loading_only_where(constraints: Sequence[Affine], address: Affine) -> Affine:
+    def guarded(atom: Loaded) -> Affine:
+        return affine(replace(atom, value=expr.guard(constraints, atom.value, expr.const(0, atom.value.dtype))))
+
+    return address.replace({}, guarded)
 
 
 def _is_all_zeros(value: Expr) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from akgpy.errors import AkgError
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.plan import FusionPlan, Group
 from akgpy.fusion.splitting import Split, split_of
@@ -15,6 +16,7 @@ from akgpy.schedule.gpu.nest import thread_code
 from akgpy.schedule.gpu.steps import ThreadCode
 from akgpy.schedule.launches import Location
 
+_MOST_PARAMETERS = 4095  # pointers, in the 32,764 bytes that CUDA allows
 _MOST_STATIC_BYTES = 48 * 1024  # of shared memory; a launch must ask for more
 
 
@@ -136,5 +138,10 @@ def _launch(
             tensors[at] = max(tensors.get(at, tensor), tensor, key=lambda t: t.size)
             written |= {at} if is_written else set()
         parts.append((code, tuple(positions[places[tensor]] for tensor in code.outside)))
+    if len(tensors) > _MOST_PARAMETERS:
+        raise AkgError(
+            f"a kernel would touch {len(tensors)} arrays, and a launch takes at most {_MOST_PARAMETERS}; "
+            "pass them stacked in fewer arrays"
+        )
     kernel = GridKernel(tuple(Parameter(t.dtype, t.size) for t in tensors.values()), tuple(parts))
     return kernel, tuple(Pointer(at.argument, at.offset, t.nbytes, at in written) for at, t in tensors.items())
