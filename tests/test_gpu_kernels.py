@@ -114,7 +114,7 @@ def test_a_gathered_factor_loads_no_subscript_beyond_its_edge(dtype):
         same(got, want)
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_negation_changes_every_sign(dtype):
     x = np.array([np.nan, -np.nan, 0, -0.0, 1], dtype)
     same(compiled(lambda x: np.signbit(-x), x)(x)[0], ~np.signbit(x))

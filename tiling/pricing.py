@@ -24,6 +24,7 @@ from akgpy.tiling.timing import overlapped
 _START_COST = 32  # instructions of each warp, to find its place
 _BLOCK_COST = 128  # the instructions that a core could run while it starts a block
 _ACCESS_COST = 3  # instructions for one access to main memory, with its address and bounds
+_RUN_COST = 128  # the bytes that could come in the time that each separate run of a streamed tile loses
 _STEP_COST = 16  # instructions of each warp in each step, for addresses, bounds and the barrier
 _SPILL_RISK = 1.25  # the factor on the time of a tile that leaves the compiler no registers to spare
 _LEAST_USE, _WASTE_RISK = 0.92, 1.5  # likewise, of one that uses less than that of the sectors that it touches
@@ -145,6 +146,7 @@ class Pricing:
         self.main_bytes: Any = 0  # of all blocks
         accesses: Any = 0  # of one thread
         touched: Any = 0
+        broken: Any = 0
         crew, streams = self.space.crew, mapping.streams
         for x in (flow.operand for flow in mapping.flows):
             runs, nbytes = x.footprint(self.outer, levels[-1].line)
@@ -152,6 +154,7 @@ class Pricing:
             if crew and not mapping.sweep.factors:
                 use = sector_use(x, crew, runs, nbytes, levels[-1].line, is_direct=x in streams)
                 waste, nbytes = use.block_waste, nbytes * use.request_waste
+                broken = broken + runs * (_RUN_COST * count * visits(x.axes) * (not x.is_windowed))
                 accesses = accesses + use.accesses * (count * x.visits * visits(x.axes))
             touched = touched + x.nbytes * waste
             fetched = fetched + nbytes * (count * visits(x.axes))
@@ -161,7 +164,7 @@ class Pricing:
         if len(levels) > 1:  # the caches above serve all busy cores together
             together = min(level.bandwidth * level.instances for level in levels[1:])
             supply = np.minimum(supply, together / np.minimum(engine.cores, self.blocks))
-        self.filling = {first.name: fetched / supply}
+        self.filling = {first.name: (fetched + broken) / supply}
         inward: Any = 0
         for store in (store for store in engine.stores if store is not first):
             taken = sum([self._taken(flow) * visits(flow.operand.axes) for flow in self.space.passing(store)])

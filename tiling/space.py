@@ -16,11 +16,12 @@ from akgpy.tiling.crew import WIDEST_LOAD, Crew
 from akgpy.tiling.limits import FREE, Rule
 from akgpy.tiling.mapping import Flow, Mapping
 from akgpy.tiling.problem import Intermediate
-from akgpy.tiling.sizes import cut, product
+from akgpy.tiling.sizes import cut, padded_to, product
 from akgpy.tiling.staging import Store
 
 REGISTER_BYTES = 4
 _OTHER_REGISTERS = 24  # of a thread, for addresses and counters
+_REGISTER_FILES = 4  # of a core; each holds whole warps
 _SPARE_REGISTERS = 40
 _REGISTER_GRAIN = 8  # a thread gets a multiple of this
 STREAMING_REGISTERS = 32  # a thread has at most this many loads from main memory in flight
@@ -224,7 +225,9 @@ class Space:
     def may_spill(self, threads: Threads) -> Any:
         """The compiler takes more registers than are counted here, to keep more loads in flight."""
         home = self.engine.home
-        most = np.minimum(self.room[home.name], home.capacity / (self.launched * threads.warp))
+        most = np.minimum(
+            self.room[home.name], home.capacity / (padded_to(self.launched, _REGISTER_FILES) * threads.warp)
+        )
         return self.needs[home.name] + _SPARE_REGISTERS * REGISTER_BYTES > most
 
     def fits(self) -> Any:
