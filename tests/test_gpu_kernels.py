@@ -176,6 +176,7 @@ def test_the_main_loop_of_a_large_tile_has_no_bank_conflict(equation, dtype):
         (lambda x: x.sum(), [(1_000_003,)], "f4"),
         (lambda x: x.T.copy(), [(640, 808)], "f4"),
         (lambda x: x.transpose(0, 2, 1).copy(), [(400, 160, 9)], "f2"),
+        (lambda x: x.transpose(3, 0, 2, 1).copy(), [(16, 3, 64, 160)], "f4"),
     ],
 )
 def test_sectors_are_used(function, shapes, dtype):

@@ -17,6 +17,7 @@ from akgpy.tiling.problem import Access, Problem, points
 from akgpy.tiling.staging import Engine, Store
 
 _LONG_AXIS = 32  # a shorter reduced axis, such as a window's, is no place for the lanes
+_SHORT_AXIS = 8  # a shorter one gets the lanes only if more bytes are contiguous along it
 _SHORT_ROW = 1024  # bytes
 _MOST_RAGGED = 4  # tensors that are staged for the sake of their rows
 
@@ -124,9 +125,10 @@ class Mapping:
         extents = self.problem.extents
         free = [axis for axis in range(len(extents)) if axis not in self.sweep.ordered]
 
-        def weight(axis: int) -> tuple[bool, int, int]:
+        def weight(axis: int) -> tuple[bool, int, bool, int]:
             contiguous = sum(a.size * a.itemsize for a in accesses if a.strides[axis] in (1, -1))
-            return extents[axis] >= (_LONG_AXIS if axis in self.reduced else 2), contiguous, axis
+            fills_sector = bool(self.threads and contiguous) and extents[axis] >= _SHORT_AXIS
+            return extents[axis] >= (_LONG_AXIS if axis in self.reduced else 2), contiguous, fills_sector, axis
 
         ranked = sorted(free, key=weight, reverse=True)
         self.columns = ranked[:1]
