@@ -15,7 +15,9 @@ from tvm import tirx
 
 from akgpy.codegen.builder import Builder, Tir, Value, integer, intrinsic, type_name
 from akgpy.ir import dtypes
+from akgpy.ir.affine import Loaded
 from akgpy.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
+from akgpy.ir.expr import Apply, Bitcast, Cast, Const, Expr, Select
 
 _LLVM = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "roundeven"}
 _LLVM |= {"fma": "fma", "copysign": "copysign"}
@@ -98,6 +100,28 @@ class Arithmetic:
         return {"and": tirx.And, "min": tirx.And, "or": tirx.Or, "max": tirx.Or, "not": tirx.Not}[primitive](
             *args
         )
+
+    def of_node(self, node: Expr, args: Sequence[Value]) -> Value:
+        """For a node that needs nothing but the values of its args."""
+        match node:
+            case Apply():
+                known = [arg.value if isinstance(arg, Const) else None for arg in node.args]
+                return self.apply(node.primitive, *args, known=known)
+            case Cast():
+                return self.cast(args[0], node.dtype)
+            case Bitcast():
+                return self.bitcast(args[0], node.dtype)
+            case Select():
+                return self.select(*args)
+        raise TypeError(type(node))
+
+    def subscript(self, atom: Loaded, x: Value) -> Value:
+        """A loaded subscript, clamped into its range. A separate check reports what was outside."""
+        zero, last = self.constant(0, x.dtype), self.constant(atom.extent - 1, x.dtype)
+        if atom.wraps:
+            from_end = self.apply("add", x, self.constant(atom.extent, x.dtype))
+            x = self.select(self.apply("lt", x, zero), from_end, x)
+        return self.apply("min", self.apply("max", x, zero), last)
 
     def _floating(self, primitive: str, args: list[Value], known: Sequence[Any]) -> Tir:
         x, tirs = args[0], [arg.tir for arg in args]

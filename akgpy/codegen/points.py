@@ -18,7 +18,7 @@ from akgpy.codegen.vectors import Active, Vectors
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Atom, Clamped, Iter, Loaded, Parameter, Quotient, affine
 from akgpy.ir.dtypes import INT64, DType
-from akgpy.ir.expr import Apply, Bitcast, Cast, Const, Expr, Guard, Position, Read, Select
+from akgpy.ir.expr import Const, Expr, Guard, Position, Read, Select
 from akgpy.ir.graph import Tensor
 
 Offsets = Mapping[Iter, int]  # which unrolled copy: how far it lies from the first along each axis
@@ -132,32 +132,15 @@ class Points:
                 return self._guarded(node)
             case Select() if node.rare:
                 return self._rarely(node)
-        args = [self._known[self._key(arg)] for arg in node.args]
-        match node:
-            case Apply():
-                known = [arg.value if isinstance(arg, Const) else None for arg in node.args]
-                return self.math.apply(node.primitive, *args, known=known)
-            case Cast():
-                return self.math.cast(args[0], node.dtype)
-            case Bitcast():
-                return self.math.bitcast(args[0], node.dtype)
-            case Select():
-                return self.math.select(*args)
-        raise TypeError(type(node))
+        return self.math.of_node(node, [self._known[self._key(arg)] for arg in node.args])
 
     def _placed(self, index: Affine) -> Affine:
         return index.replace(self._place)
 
     def _subscript(self, atom: Loaded) -> Value:
-        """A loaded subscript, clamped into its range. A separate check reports what was outside."""
         key = (atom, self._key(atom.value))
         if key not in self._known:
-            x = self.value(atom.value)
-            zero, last = self.math.constant(0, INT64), self.math.constant(atom.extent - 1, INT64)
-            if atom.wraps:
-                from_end = self.math.apply("add", x, self.math.constant(atom.extent, INT64))
-                x = self.math.select(self.math.apply("lt", x, zero), from_end, x)
-            self._known[key] = self.math.apply("min", self.math.apply("max", x, zero), last)
+            self._known[key] = self.math.subscript(atom, self.value(atom.value))
         return self._known[key]
 
     def _varies(self, atom: Atom) -> bool:

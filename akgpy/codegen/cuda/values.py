@@ -13,7 +13,7 @@ from akgpy.codegen.points import always_needed
 from akgpy.ir import walk
 from akgpy.ir.affine import Affine, Atom, Iter, Loaded, Quotient, affine
 from akgpy.ir.dtypes import BOOL, INT64
-from akgpy.ir.expr import Apply, Bitcast, Cast, Const, Expr, Guard, Position, Read, Select
+from akgpy.ir.expr import Const, Expr, Guard, Position, Read, Select
 from akgpy.ir.graph import Tensor
 
 _INT32_LIMIT = 1 << 31
@@ -65,14 +65,7 @@ class Values:
         return self.builder.let(tirx.Sub(tir, integer(lift, name)) if lift else tir, name), name
 
     def _subscript(self, atom: Loaded) -> tuple[Tir, str]:
-        """A loaded subscript, clamped into its range. A separate check reports what was outside."""
-        math, x = self.math, self.value(atom.value)
-        zero, last = math.constant(0, INT64), math.constant(atom.extent - 1, INT64)
-        if atom.wraps:
-            x = math.select(
-                math.apply("lt", x, zero), math.apply("add", x, math.constant(atom.extent, INT64)), x
-            )
-        return math.apply("min", math.apply("max", x, zero), last).tir, "int64"
+        return self.math.subscript(atom, self.value(atom.value)).tir, "int64"
 
     def value(self, root: Expr) -> Value:
         for node in walk.postorder([root], lambda node: () if node in self._known else always_needed(node)):
@@ -95,17 +88,7 @@ class Values:
                 return self._either(self.builder.bind(functools.reduce(tirx.And, tests), BOOL), *node.args)
             case Select() if node.rare:
                 return self._either(self.value(node.args[0]), *node.args[1:])
-        args = [self._known[arg] for arg in node.args]
-        match node:
-            case Apply():
-                return self.math.apply(node.primitive, *args)
-            case Cast():
-                return self.math.cast(args[0], node.dtype)
-            case Bitcast():
-                return self.math.bitcast(args[0], node.dtype)
-            case Select():
-                return self.math.select(*args)
-        raise TypeError(type(node))
+        return self.math.of_node(node, [self._known[arg] for arg in node.args])
 
     def _either(self, condition: Value, yes: Expr, no: Expr) -> Value:
         """Each side is computed only if it is taken."""

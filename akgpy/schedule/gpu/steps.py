@@ -20,8 +20,9 @@ from akgpy.ir.dtypes import BOOL, INT32, DType, as_dtype
 from akgpy.ir.expr import Const, Expr
 from akgpy.ir.graph import Tensor
 from akgpy.ir.statements import buffer
+from akgpy.tiling.crew import WIDEST_LOAD
 
-VECTOR_BYTES = 16  # the most that one thread moves at once
+VECTOR_BYTES = WIDEST_LOAD
 TRUE, FALSE = expr.const(True, BOOL), expr.const(False, BOOL)
 ALL_LANES = expr.const(0xFFFFFFFF, as_dtype("uint32"))
 _FIRST_NUMBER = 1000  # of the iterators made here; a nest's axes have lower ones
