@@ -14,10 +14,11 @@ from akgpy.tiling.limits import FREE, Limits, Rule, impossible
 from akgpy.tiling.mapping import Mapping
 from akgpy.tiling.problem import ceil_div, round_up
 
-_ROWS, _COLUMNS, _DEPTH, _INNER_ROWS, _INNER_COLUMNS, _BUFFERS, _SPLIT = range(7)  # the grid's dimensions
+_ROWS, _COLUMNS, _DEPTH, _INNER_ROWS, _INNER_COLUMNS, _BUFFERS, _SPLIT, _BATCH = range(8)  # of the grid
 _ONE_SIZE = "these conflict; a block has one size from main memory to this one, but along reduced axes"
 _INNER_RUNGS = 4
 _MOST_RUNGS = 12
+_MOST_BATCH = 16
 _AMPLE_BYTES = 1 << 15  # in a scratchpad of this size, the smallest tiles need not be tried
 
 
@@ -28,11 +29,14 @@ class Candidates:
         self.mapping, self.extents, self.names = mapping, mapping.problem.extents, mapping.problem.names
         count = len(self.extents)
         self.units = mapping.units()
+        self._sums_room = (
+            mapping.routes.workspace if mapping.routes and not mapping.is_matrix else mapping.engine.home
+        ).capacity
         self.outer_rules, self.inner_rules, self.share_rules = ([FREE] * count for _ in range(3))
-        self.side_rules = [FREE] * count
+        self.side_rules, self.register_rules = [FREE] * count, [FREE] * count
         for memory, axis, rule in limits.rules:
             self._tier(memory, axis)[axis] &= rule
-        self.has_workers = mapping.threads is not None or mapping.engine.home is not mapping.holder
+        self.has_workers = mapping.threads is not None
         self.spread = mapping.rows + mapping.columns if self.has_workers else []
         self.inner_units = [1] * count if self.has_workers and not mapping.is_matrix else self.units
         self._tie_tiers()
@@ -42,32 +46,49 @@ class Candidates:
         room = self._room()
         for dimension, axes in ((_ROWS, mapping.rows), (_COLUMNS, mapping.columns), (_DEPTH, mapping.depth)):
             self._place(self.outer, axes, self._outer_ladder(axes, *room[dimension]), dimension)
-        self._place(self.outer, mapping.batch, self._outer_ladder(mapping.batch, 1, 1), _ROWS)
+        self._place(self.outer, mapping.batch, self._outer_ladder(mapping.batch, *room[_BATCH]), _BATCH)
+        takes_one = mapping.is_matrix or self.has_workers  # step of a batch at a time
         for axis in range(count):
             pinned = self.inner_rules[axis].pinned
-            self.inner[axis] = pinned or (self.outer[axis] if axis not in mapping.batch else 1)
+            self.inner[axis] = pinned or (1 if axis in mapping.batch and takes_one else self.outer[axis])
         if self.has_workers:
             self._place(self.inner, mapping.rows, self._inner_ladder(mapping.rows), _INNER_ROWS)
             self._place(self.inner, mapping.columns, self._inner_ladder(mapping.columns), _INNER_COLUMNS)
 
-        is_staged = any(flow.staged for flow in mapping.flows)
-        is_pipelined = is_staged and (mapping.threads is None or bool(mapping.sweep.factors))
+        is_pipelined = mapping.threads is None or (
+            bool(mapping.sweep.factors) and any(flow.staged for flow in mapping.flows)
+        )
         stages = [1, 2, 3] if mapping.threads else [1, 2]
         self.buffers = limits.buffers or (_along(_BUFFERS, stages) if is_pipelined else 1)
         self.warps = limits.warps
         results = math.prod(self.extents[axis] for axis in mapping.kept)
         # With a quarter of its accumulators' room in results for each core, whole blocks keep all busy.
-        is_small = mapping.splittable and results < mapping.engine.cores * mapping.holder.capacity // 16
+        is_small = mapping.splittable and results < mapping.engine.cores * self._sums_room // 16
         self.splits = _along(_SPLIT, [0, 1]) if is_small else 0
 
     def _tier(self, memory: str, axis: int) -> list[Rule]:
         mapping = self.mapping
-        if mapping.side and memory == mapping.side.name:
-            return self.side_rules
-        if any(store.name == memory and not store.is_first for store in mapping.engine.stores):
-            return self.inner_rules
-        is_share = memory == mapping.machine.levels[0].name and axis in mapping.reduced
+        if store := next((store for store in mapping.stores if store.name == memory), None):
+            if store not in mapping.engine.stores:
+                return self.side_rules
+            if mapping.routes and store.is_registers and not mapping.is_matrix:
+                return self.register_rules
+            return self.inner_rules if mapping.is_inner(store) else self.outer_rules
+        is_share = memory == mapping.machine.levels[0].name and (axis in mapping.reduced or not mapping.threads)
         return self.share_rules if is_share else self.outer_rules
+
+    def least_inner(self) -> tuple[list[Any], Any]:
+        """The inner tile at its shallowest, and whether it divides the outer one there."""
+        box, lawful = list(self.inner), True
+        for axis in self.mapping.depth:
+            rule, outer = self.inner_rules[axis], self.outer[axis]
+            least = (rule & Rule(multiple=self.inner_units[axis])).nearest(1) or rule.least
+            if rule == FREE:
+                box[axis] = np.minimum(outer, least)
+            else:
+                box[axis] = least
+                lawful = lawful & ((outer % least == 0) | (outer >= max(least, self.extents[axis])))
+        return box, lawful
 
     def _tie_tiers(self) -> None:
         """Adds what the hardware and the problem demand, and what each tier's rules demand of the others."""
@@ -81,7 +102,8 @@ class Candidates:
                     is_aligning = rule.nearest(1) is not None
                     reason = f"the hardware needs a multiple of {unit}" if is_aligning else _ONE_SIZE
                     raise impossible(memory, name, rule, reason)
-            if axis not in self.spread and axis not in mapping.depth and not inner.pinned:
+            is_deepened = axis in mapping.depth and (self.has_workers or mapping.is_matrix)
+            if axis not in self.spread and not is_deepened and not inner.pinned:
                 outer &= inner
             outer &= Rule(
                 least=extent if axis in mapping.whole else inner.least, most=self.share_rules[axis].most
@@ -98,20 +120,21 @@ class Candidates:
     def _room(self) -> dict[int, tuple[int, int]]:
         """For each outer ladder, the least and the most points worth trying."""
         mapping = self.mapping
-        itemsize = min((flow.operand.itemsize for flow in mapping.flows), default=4)
+        moved = [flow.operand for flow in mapping.flows] if mapping.threads else mapping.code.transfers
+        itemsize = min((x.itemsize for x in moved), default=4)
         if mapping.sweep.factors:
-            side = 2 * math.isqrt(mapping.holder.capacity // mapping.sweep.reductions[0].state_bytes)
+            side = 2 * math.isqrt(self._sums_room // mapping.sweep.reductions[0].state_bytes)
             if mapping.threads:
-                return {
-                    _ROWS: (16, side // 2),
-                    _COLUMNS: (16, side // 2),
-                    _DEPTH: (32 // itemsize, 128 // itemsize),
-                }
-            return {_ROWS: (1, 2 * side), _COLUMNS: (1, 2 * side), _DEPTH: (1, 2 * side)}
+                depth = 32 // itemsize, 128 // itemsize
+                return {_ROWS: (16, side // 2), _COLUMNS: (16, side // 2), _DEPTH: depth, _BATCH: (1, 1)}
+            # A batch is for matrices too small to hide the latency of their copies.
+            volume = math.prod(self.extents) // math.prod(self.extents[axis] for axis in mapping.batch)
+            batch = max(1, min(_MOST_BATCH, (side // 2) ** 3 // volume))
+            return {_ROWS: (1, 2 * side), _COLUMNS: (1, 2 * side), _DEPTH: (1, 4 * side), _BATCH: (1, batch)}
         if mapping.threads:
             most = mapping.threads.per_block * 2 ** (_INNER_RUNGS - 1)
-            return {_ROWS: (1, most // 8), _COLUMNS: (8, most), _DEPTH: (16, 1024)}
-        return dict.fromkeys((_ROWS, _COLUMNS, _DEPTH), (1, mapping.first.capacity // itemsize))
+            return {_ROWS: (1, most // 8), _COLUMNS: (8, most), _DEPTH: (16, 1024), _BATCH: (1, 1)}
+        return dict.fromkeys((_ROWS, _COLUMNS, _DEPTH, _BATCH), (1, mapping.first.capacity // itemsize))
 
     def _sizes(self, axis: int, rule: Rule, unit: int, most: int, *, fine: bool = False) -> list[int]:
         """Doublings of ``unit``, up to a cover of the axis. Fine ones cut it evenly, with steps between."""
@@ -157,15 +180,14 @@ class Candidates:
 
     def _inner_ladder(self, axes: Sequence[int]) -> list[tuple[int, ...]]:
         mapping = self.mapping
+        assert mapping.threads is not None
         least = math.prod(int(np.min(self.outer[axis])) for axis in axes)
-        workers = mapping.threads.per_block // 4 if mapping.threads else least
         if mapping.is_matrix:
             shape = mapping.engine.unit.shape[axes is mapping.columns]
             least, most = shape, shape << _INNER_RUNGS - 1
         else:
-            least = max(1, least // workers // 2)
-            lanes = mapping.engine.lanes(mapping.sweep.itemsize, None) if axes is mapping.columns else 1
-            most = (least if mapping.threads else lanes) << _INNER_RUNGS - (not mapping.sweep.factors)
+            least = max(1, least // (mapping.threads.per_block // 4) // 2)
+            most = least << _INNER_RUNGS - (not mapping.sweep.factors)
         units = [self.inner_units[axis] for axis in axes]
         sizes = [self._sizes(a, self.inner_rules[a], unit, most) for a, unit in zip(axes, units, strict=True)]
         rungs = _ladder(sizes, most)

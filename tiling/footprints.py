@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from akgpy.hwmodels.paths import grain
 from akgpy.tiling.problem import Access, Box
 
 Sizes = Sequence[Any]
@@ -18,7 +19,6 @@ _SCATTERED = 1 << 40  # bytes between the elements along an axis that has no con
 _WIDEST_STEP = (
     32  # of a stride or a dilation; rows that overlap by a border that is never read lie further apart
 )
-_LONGEST_ROW_ALIGNMENT = 32  # a coarser one is that of a block of several rows, such as a matrix unit's
 
 
 class Dimension(NamedTuple):
@@ -78,7 +78,7 @@ class Operand:
         sides = [dim.side(box) for dim in self.dims] or [1]
         row = sides[0] * self.itemsize
         if len(sides) > 1:
-            row = _lines(row, min(alignment, _LONGEST_ROW_ALIGNMENT)) + padding
+            row = _lines(row, grain(alignment)) + padding
         return _lines(row * math.prod(sides[1:]), alignment) * (len(self.names) * self.copies)
 
 
@@ -125,5 +125,5 @@ def _dimensions(strides: Sequence[int | None], halo: Box, itemsize: int, extents
         base = math.gcd(*(stride for stride, _ in group))
         terms = tuple((stride // base, axis) for stride, axis in group)
         dims.append(Dimension(base, terms, sum(k * halo[axis] for k, axis in terms)))
-    irregular = (Dimension(_SCATTERED, ((1, axis),), 0) for axis, s in enumerate(strides) if s is None)
-    return (*dims, *irregular)
+    irregular = [Dimension(_SCATTERED, ((1, axis),), 0) for axis, s in enumerate(strides) if s is None]
+    return (*dims, *irregular[::-1])

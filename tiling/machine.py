@@ -62,6 +62,11 @@ class Machine:
         return self.staging.threads if self.staging else None
 
     @property
+    def is_npu(self) -> bool:
+        """Whether it has scratchpads and no threads."""
+        return self.staging is not None and self.staging.threads is None
+
+    @property
     def line(self) -> int:
         return max(level.line for level in self.levels)
 

@@ -6,6 +6,7 @@ reduced axes. Its *workers* each own an *inner* tile: they are threads, or warps
 threads there is one worker, which takes the inner tiles in turn.
 """
 
+import functools
 import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from typing import NamedTuple
 from akgpy.errors import AkgError
 from akgpy.tiling.footprints import Operand, operands
 from akgpy.tiling.machine import Machine
+from akgpy.tiling.piped.code import Code, assumed_code
+from akgpy.tiling.piped.routes import Routes
 from akgpy.tiling.problem import Access, Problem, points
 from akgpy.tiling.staging import Engine, Store
 
@@ -25,7 +28,7 @@ _MOST_RAGGED = 4  # tensors that are staged for the sake of their rows
 class Flow(NamedTuple):
     operand: Operand
     role: str  # left or right for a contraction's factors, else empty
-    staged: bool  # in the first scratchpad on its way; else it goes straight to the workers, or by the side
+    staged: bool  # in the first scratchpad on its way; else it goes straight to the workers
     crossed: bool  # contiguous along another axis than the lanes
 
 
@@ -39,8 +42,11 @@ class Mapping:
         self.whole = (problem.whole - sweep.ordered) | (problem.serial - self.reduced)
         self.kept = [axis for axis in range(len(problem.extents)) if axis not in self.reduced]
         self.splittable = sorted(self.reduced - problem.whole - problem.serial)
-        if self.threads and not sweep.ordered:
+        if not sweep.ordered:
             self._cut_common_axes()
+        if not self.threads:  # a sweep that lacks an axis must not run again in each of its tiles
+            self.whole |= {axis for axis in self.kept if any(axis not in s.axes for s in problem.sweeps)}
+        self.stepped = self.reduced - self.whole
 
         stored = {factor.dtype for factor in sweep.factors}
         is_product = len(stored) == 1 and sweep.reductions[0].sums_products and not self.whole
@@ -55,13 +61,6 @@ class Mapping:
         self.general, self.is_matrix = general or engine, matrix is not None
         self.first = next(store for store in engine.stores if store.is_first)
 
-        # On a core of several units, what follows a product may have to pass through another's memory.
-        beside = next(store for store in self.general.stores if store.is_first)
-        is_apart = all(store.name != beside.name for store in engine.stores)
-        is_needed = len(problem.sweeps) > 1 or engine.home.drains_into == beside.name
-        self.side: Store | None = beside if is_apart and is_needed else None
-        self.holder = next(store for store in reversed(engine.stores) if self._can_hold_results(store))
-
         every = [access for group in problem.outside for access in group]
         self.batch: list[int] = []
         if sweep.factors:
@@ -69,8 +68,14 @@ class Mapping:
         else:
             self._group_by_strides(every)
         self.depth = _by_stride(self.reduced.difference(self.columns), every)
+        if sweep.ordered and not self.threads:
+            self.depth = sorted(sweep.ordered, reverse=True)
         self.lane = self.columns[0] if self.columns else None
-        self.flows = self._flows()
+        self.flows = self._flows() if self.threads else []
+        self.routes: Routes | None = None
+        if not self.threads:
+            is_plain = problem.code.is_plain if problem.code else len(problem.sweeps) == 1
+            self.routes = Routes(machine, engine, general, is_plain=is_plain)
 
         is_streaming = bool(self.threads) and not sweep.factors and not sweep.ordered
         self.has_teams = (
@@ -85,7 +90,7 @@ class Mapping:
         self.digits = self.columns[:1] + _by_stride(others, [a for a in every if a.tensor in direct])
 
     def _cut_common_axes(self) -> None:
-        """A block of threads has one loop over its steps, after which all its reductions end.
+        """A block has one loop over its steps, after which all its reductions end.
 
         Blocks may share that loop if a second launch can take over the results and all that follows them.
         """
@@ -100,11 +105,59 @@ class Mapping:
         )
         self.splittable = sorted(common) if is_uniform else []
 
-    def _can_hold_results(self, store: Store) -> bool:
-        """Those of a whole block, while it steps through the reduction."""
-        return "result" in store.roles and (
-            self.threads is not None or not store.is_registers or store.is_first
-        )
+    @functools.cached_property
+    def code(self) -> Code:
+        """Of an NPU. A problem's own holds if it was made for the same kind of unit."""
+        own = self.problem.code
+        if own and bool(own.factors) == self.is_matrix:
+            return own
+        order = self.order_of(range(len(self.problem.extents)))
+        return assumed_code(self.problem, order, self.stepped, self.columns if self.is_matrix else None)
+
+    @property
+    def stores(self) -> tuple[Store, ...]:
+        """The engine's, and after them those of the unit that takes over its results."""
+        if self.routes is None or self.routes.is_direct:
+            return self.engine.stores
+        own = {store.name for store in self.engine.stores}
+        others = (s for s in self.general.stores if s.name not in own and not s.is_registers)
+        return (*self.engine.stores, *others)
+
+    def is_inner(self, store: Store) -> bool:
+        """Whether it holds the inner tile."""
+        if store.is_first or all(store.name != own.name for own in self.engine.stores):
+            return False
+        if self.routes is None or not self.is_matrix:
+            return True
+        return store.name in (self.engine.home.name, *(route[-1] for route in self.routes.factors))
+
+    def order_of(self, axes: Iterable[int]) -> tuple[int, ...]:
+        """As they lie in an NPU's scratchpad, the outermost first. A scatter's keep their order."""
+        if self.sweep.ordered:
+            return tuple(sorted(axes))
+        every, wanted = (*self.batch, *self.rows[::-1], *self.depth[::-1], *self.columns[::-1]), set(axes)
+        return tuple(axis for axis in every if axis in wanted)
+
+    def grains(self) -> dict[int, int | None]:
+        """Along each kept axis, a multiple of how many points keeps cores out of each other's lines of main
+        memory. None where no cut does: the rows outside it end inside lines, or their places are loaded.
+        """
+        line, found = self.machine.line, dict[int, int | None]()
+        written = [x.dims for x in self.code.transfers if x.written]
+        # Blocks that share a reduction store its states, in rows along the last kept axis.
+        reductions = (r for sweep in self.problem.sweeps for r in sweep.reductions if self.splittable)
+        states = {nbytes for reduction in reductions for nbytes in reduction.part_bytes}
+        for axis in self.kept:
+            units = [line // math.gcd(line, n) for n in states if axis == self.kept[-1]]
+            for dims in written:
+                k = next((k for k, dim in enumerate(dims) if any(a == axis for _, a in dim.terms)), None)
+                if k is None or self.sweep.ordered or any(dim.stride % line for dim in dims[k + 1 :]):
+                    found[axis] = None
+                    break
+                units.append(line // math.gcd(line, dims[k].stride))
+            else:
+                found[axis] = math.lcm(*units)
+        return found
 
     def _group_by_factors(self) -> None:
         """Columns are the result's axes that only the right factors have, and rows those of the left."""
@@ -145,7 +198,7 @@ class Mapping:
             if not access.regular or None in access.strides or access.role == "result" or self.sweep.ordered
         }
         every = operands(problem.outside, problem.extents)
-        ragged = [x for x in every if self.threads and self._has_ragged_rows(x)]
+        ragged = [x for x in every if self._has_ragged_rows(x)]
         ragged = ragged if sum(len(x.names) * x.copies for x in ragged) <= _MOST_RAGGED else []
         for x in every:
             fastest = [axis for _, axis in x.dims[0].terms] if x.dims and x.dims[0].stride == x.itemsize else []
@@ -153,11 +206,8 @@ class Mapping:
             role = (
                 "" if factored.isdisjoint(x.names) else "left" if x.axes.isdisjoint(self.columns) else "right"
             )
-            if self.threads:
-                is_wanted = not x.written if x.is_windowed else crossed or x in ragged
-                staged = bool(role) or (not self.sweep.factors and is_wanted and loose.isdisjoint(x.names))
-            else:
-                staged = bool(role) or not self.is_matrix or (self.side is None and len(problem.sweeps) > 1)
+            is_wanted = not x.written if x.is_windowed else crossed or x in ragged
+            staged = bool(role) or (not self.sweep.factors and is_wanted and loose.isdisjoint(x.names))
             found.append(Flow(x, role, staged, crossed))
         return found
 
@@ -184,7 +234,7 @@ class Mapping:
                 if len(group) == 1:
                     units[group[0]] = size
         elif self.threads is None:
-            for x in (flow.operand for flow in self.flows):
+            for x in self.code.transfers:
                 for dim in x.dims[:1]:
                     axis = max((axis for _, axis in dim.terms), key=self.problem.extents.__getitem__)
                     if dim.stride == x.itemsize:

@@ -82,6 +82,16 @@ class Occupancy:
 
 
 @dataclass(frozen=True, slots=True)
+class Piping:
+    """Of an NPU. Several of these tiles may lie in one memory."""
+
+    inner: Box  # what a matrix unit takes at a time
+    side: Box  # the part of its results that leaves it at a time; empty without a matrix unit
+    buffers: int  # for each tile that is copied
+    result_buffers: int  # for a matrix unit's sums
+
+
+@dataclass(frozen=True, slots=True)
 class TilePlan:
     """Each tile is a whole number of the tiles below it, unless it covers its axis."""
 
@@ -101,6 +111,7 @@ class TilePlan:
     main: int = 0  # the sweep that does the most work
     packs: tuple[Pack, ...] = ()
     local_lane: int | None = None  # the axis along which values local to a tile are contiguous, if not the last
+    piping: Piping | None = None
 
     @property
     def levels(self) -> dict[str, dict[str, int]]:

@@ -1,4 +1,4 @@
-"""How long each candidate takes on a machine with scratchpads.
+"""How long each candidate takes on a machine with threads.
 
 Every quantity is a number or an array over the grid of candidates. Unless its name says otherwise it is
 for one block. A plan's reasons are read from these same arrays.
@@ -12,10 +12,10 @@ import numpy as np
 
 from akgpy.tiling import online
 from akgpy.tiling.crew import WIDEST_LOAD, Crew
-from akgpy.tiling.limits import FREE, Rule
 from akgpy.tiling.mapping import Flow
 from akgpy.tiling.problem import Sweep
 from akgpy.tiling.sectors import sector_use
+from akgpy.tiling.shares import Shares
 from akgpy.tiling.sizes import cut, product
 from akgpy.tiling.space import REGISTER_BYTES, STREAMING_REGISTERS, Space
 from akgpy.tiling.staging import Engine
@@ -35,58 +35,25 @@ _SHUFFLE_COST = 4  # instructions for each halving of a reduction across lanes
 class Pricing:
     def __init__(self, space: Space) -> None:
         self.space, self.mapping, self.grid, self.engine = space, space.mapping, space.grid, space.engine
-        self.outer, self.inner, self.extents, self.lawful = (
-            space.outer,
-            space.inner,
-            space.extents,
-            space.lawful,
-        )
-        self._share_out()
+        self.outer, self.inner, self.threads = space.outer, space.inner, space.threads
+        places = self.engine.cores * np.maximum(space.resident, 1)
+        self.shares = Shares(self.grid, space.counts, product(space.counts, self.mapping.kept), places)
+        self.steps, self.blocks = self.shares.steps, self.shares.blocks
+        self.lawful = space.lawful & self.shares.lawful
         self._time()
-
-    def _share_out(self) -> None:
-        """Where there are too few blocks for the cores, they may also share the longest reduced axis."""
-        mapping, grid = self.mapping, self.grid
-        self.shares: list[Any] = list(self.space.counts)  # the steps of a block along each reduced axis
-        self.blocks = product(self.space.counts, mapping.kept)
-        self.parts: Any = 1
-        self.covers: dict[int, int] = {}  # the sizes of shares that a rule makes cover their axes
-        longest = max(mapping.splittable, key=self.extents.__getitem__, default=None)
-        for axis in mapping.reduced:
-            count = self.space.counts[axis]
-            if axis == longest and grid.share_rules[axis] == FREE and type(grid.splits) is not int:
-                spare = np.floor(self.engine.cores * np.maximum(self.space.resident, 1) / self.blocks)
-                self.shares[axis] = cut(count, np.maximum(1, spare * grid.splits))
-            if (rule := grid.share_rules[axis]) != FREE:
-                if rule.most >= self.extents[axis]:  # it covers the axis, with as much to spare as it must
-                    covering = (rule & Rule(least=self.extents[axis])).nearest(1)
-                    self.shares[axis], self.covers[axis] = count, covering or 0
-                    self.lawful = self.lawful & (covering is not None)
-                else:
-                    size = rule.nearest(rule.most) or 0
-                    self.shares[axis] = np.maximum(1, size // self.outer[axis])
-                    self.lawful = self.lawful & (self.shares[axis] * self.outer[axis] == size)
-            if self.shares[axis] is not count:
-                self.parts = self.parts * cut(count, self.shares[axis])
-        self.steps = product(self.shares, mapping.reduced)
-        self.blocks = self.blocks * self.parts
 
     def _instructions(self, sweep: Sweep, engine: Engine) -> Any:
         """For one step of a sweep."""
-        mapping, threads = self.mapping, self.mapping.threads
         if engine.unit.kind == "matrix":
             return self.space.points_computed / math.prod(engine.unit.shape)
-        lanes = engine.lanes(sweep.itemsize, threads)
+        crew, lanes = self.space.crew, engine.lanes(sweep.itemsize, self.threads)
         work = max(1, sweep.work if sweep.factors else sweep.work + len(sweep.reductions))
-        count = product(self.space.padded, sweep.axes)
-        if (crew := self.space.crew) and not mapping.is_matrix:
+        if not self.mapping.is_matrix:
             return self._of_threads(sweep, crew, work) * (crew.warps * crew.warp / lanes)
-        if mapping.lane in sweep.axes and not threads:
-            row, unit = self.space.padded[mapping.lane], self.grid.units[mapping.lane]
-            count = count * (cut(row, unit) * unit / row)
-        instructions = cut(count, lanes) * work
-        for reduction in (r for r in sweep.reductions if mapping.lane in r.axes):
-            results = product(self.space.padded, set(sweep.axes) - reduction.axes)
+        padded = [n * size for n, size in zip(self.space.workers, self.inner, strict=True)]
+        instructions = cut(product(padded, sweep.axes), lanes) * work
+        for reduction in (r for r in sweep.reductions if self.mapping.lane in r.axes):
+            results = product(padded, set(sweep.axes) - reduction.axes)
             instructions = instructions + results * (_SHUFFLE_COST * math.log2(lanes)) / self.steps
         return instructions
 
@@ -101,7 +68,7 @@ class Pricing:
 
     def _taken(self, flow: Flow) -> Any:
         """The bytes that all workers take from the first scratchpad in one step, or would in the same time."""
-        mapping, threads, x, box = self.mapping, self.mapping.threads, flow.operand, self.space.deep
+        mapping, threads, x, box = self.mapping, self.threads, flow.operand, self.space.deep
         if mapping.is_matrix:
             return self.space.as_matrix(flow, box) * self.space.all_workers
         elements: Any = len(x.names) * x.copies
@@ -109,12 +76,10 @@ class Pricing:
             side = math.prod([box[axis] for _, axis in dim.terms])
             if len(dim.terms) > 1 or dim.halo:
                 # Threads take their points in turns, so one's windows overlap only where there are few threads.
-                gaps = self.space.workers if threads else [1] * len(box)
+                gaps = self.space.workers
                 span = 1 + dim.halo + sum([k * gaps[axis] * (box[axis] - 1) for k, axis in dim.terms])
                 side = np.minimum(side * (1 + dim.halo), span)
             elements = elements * side
-        if threads is None:
-            return elements * x.itemsize * self.space.all_workers
         # Each word that a warp loads takes a turn of all banks.
         turns = elements * max(1, x.itemsize / REGISTER_BYTES)
         if flow.role and (own := mapping.columns if flow.role == "right" else mapping.rows):
@@ -127,20 +92,16 @@ class Pricing:
         return turns * (REGISTER_BYTES * threads.warp) * self.space.warps
 
     def _time(self) -> None:
-        mapping, engine, threads, first = self.mapping, self.engine, self.mapping.threads, self.mapping.first
-        levels, buffers = mapping.machine.levels, self.grid.buffers
+        mapping, engine, threads, first = self.mapping, self.engine, self.threads, self.mapping.first
+        levels = mapping.machine.levels
 
         def visits(axes: Iterable[int]) -> Any:
             return 1 if mapping.reduced.isdisjoint(axes) else self.steps
 
-        compute, beside = 0.0, 0.0
+        compute: Any = 0.0
         for sweep in mapping.problem.sweeps:
             unit = engine if sweep is mapping.sweep else mapping.general
-            seconds = self._instructions(sweep, unit) * (visits(sweep.axes) / unit.rate)
-            if unit is engine or threads:
-                compute = compute + seconds
-            else:
-                beside = beside + seconds * (engine.cores / unit.cores)
+            compute = compute + self._instructions(sweep, unit) * (visits(sweep.axes) / unit.rate)
 
         fetched: Any = 0
         self.main_bytes: Any = 0  # of all blocks
@@ -150,15 +111,15 @@ class Pricing:
         crew, streams = self.space.crew, mapping.streams
         for x in (flow.operand for flow in mapping.flows):
             runs, nbytes = x.footprint(self.outer, levels[-1].line)
-            count, waste = len(x.names) * (1 if threads else x.copies), 1
-            if crew and not mapping.sweep.factors:
+            count, waste = len(x.names), 1
+            if not mapping.sweep.factors:
                 use = sector_use(x, crew, runs, nbytes, levels[-1].line, is_direct=x in streams)
                 waste, nbytes = use.block_waste, nbytes * use.request_waste
                 broken = broken + runs * (_RUN_COST * count * visits(x.axes) * (not x.is_windowed))
                 accesses = accesses + use.accesses * (count * x.visits * visits(x.axes))
             touched = touched + x.nbytes * waste
             fetched = fetched + nbytes * (count * visits(x.axes))
-            self.main_bytes = self.main_bytes + self._from_main(x.nbytes * waste, x.axes, nbytes * count)
+            self.main_bytes = self.main_bytes + self.shares.from_main(x.nbytes * waste, x.axes, nbytes * count)
         self.moved = {first.name: fetched}
         supply: Any = first.supply
         if len(levels) > 1:  # the caches above serve all busy cores together
@@ -169,55 +130,28 @@ class Pricing:
         for store in (store for store in engine.stores if store is not first):
             taken = sum([self._taken(flow) * visits(flow.operand.axes) for flow in self.space.passing(store)])
             self.moved[store.name], self.filling[store.name] = taken, taken / store.supply
-            if store.drain and store is engine.home:
-                self.moved[store.name] = self.space.states(self.outer, 1, False)
-                self.filling[store.name] = self.moved[store.name] / store.drain
-                compute = compute + self.filling[store.name]
-            else:
-                inward = inward + self.filling[store.name]
+            inward = inward + self.filling[store.name]
 
-        if crew:
-            inward = inward + fetched / engine.home.supply  # what a block fetches passes through the same banks
-            if mapping.problem.scores:
-                compute = compute + self.steps * online.compute_seconds(crew)
-                inward = inward + self.steps * online.taken_bytes(crew) / engine.home.supply
-            compute = compute + crew.warps * (self.steps * (_STEP_COST / mapping.general.rate))
-            if not mapping.sweep.factors:  # other units do this, beside the arithmetic
-                keeping = crew.warps * (_START_COST + accesses * _ACCESS_COST) + _BLOCK_COST
-                compute = np.maximum(compute, keeping / mapping.general.rate)
-        self.compute, fetch = compute, self.filling[first.name]
-        working = overlapped(compute, inward + beside)
-        if threads:
-            self._take_turns(working, fetch, inward)
-        else:
-            fetch = self.filling[first.name] = fetch + self.steps * first.latency
-            self.waiting: Any = 0
-            self.turns = cut(self.blocks, engine.cores)
-            exposed = np.minimum(working, fetch) * np.where(buffers > 1, 1 / (self.turns * self.steps), 1)
-            self.core_seconds = self.turns * (np.maximum(working, fetch) + exposed)
+        inward = inward + fetched / engine.home.supply  # what a block fetches passes through the same banks
+        if mapping.problem.scores:
+            compute = compute + self.steps * online.compute_seconds(crew)
+            inward = inward + self.steps * online.taken_bytes(crew) / engine.home.supply
+        compute = compute + crew.warps * (self.steps * (_STEP_COST / mapping.general.rate))
+        if not mapping.sweep.factors:  # other units do this, beside the arithmetic
+            keeping = crew.warps * (_START_COST + accesses * _ACCESS_COST) + _BLOCK_COST
+            compute = np.maximum(compute, keeping / mapping.general.rate)
+        self.compute = compute
+        self._take_turns(overlapped(compute, inward), self.filling[first.name], inward)
 
         self.main_seconds = self.main_bytes / levels[0].bandwidth
         self.seconds: Any = overlapped(self.core_seconds, self.main_seconds) + mapping.machine.launch
-        if threads:
-            self.seconds = self.seconds * np.where(self.space.may_spill(threads), _SPILL_RISK, 1)
-            used = sum(flow.operand.nbytes for flow in mapping.flows)
-            if used > levels[0].bandwidth * levels[0].latency:
-                self.seconds = self.seconds * np.where(_LEAST_USE * touched > used, _WASTE_RISK, 1)
-        if type(self.parts) is not int:
-            partials = self.blocks * self.space.states(self.outer, 1, False) * 2 / levels[-1].bandwidth
-            self.seconds = self.seconds + (self.parts > 1) * (partials + mapping.machine.launch)
-
-    def _from_main(self, size: Any, axes: frozenset[int], each: Any) -> Any:
-        """A tensor's bytes from main memory. Blocks that run together share them through a cache."""
-        mapping, levels = self.mapping, self.mapping.machine.levels
-        again = product(self.space.counts, [axis for axis in mapping.kept if axis not in axes])
-        once = each * product(self.space.counts, axes)
-        if len(levels) == 1:
-            return once * again
-        once = np.minimum(once, size)
-        if (type(again) is int and again == 1) or np.min(size) <= levels[1].capacity // 2:
-            return once
-        return once * np.maximum(1, again / math.sqrt(self.engine.cores))
+        self.seconds = self.seconds * np.where(self.space.may_spill(threads), _SPILL_RISK, 1)
+        used = sum(flow.operand.nbytes for flow in mapping.flows)
+        if used > levels[0].bandwidth * levels[0].latency:
+            self.seconds = self.seconds * np.where(_LEAST_USE * touched > used, _WASTE_RISK, 1)
+        if type(self.shares.parts) is not int:
+            partials = self.blocks * self.space.states(self.outer, 1) * 2 / levels[-1].bandwidth
+            self.seconds = self.seconds + (self.shares.parts > 1) * (partials + mapping.machine.launch)
 
     def _take_turns(self, working: Any, fetch: Any, inward: Any) -> None:
         """Blocks that are resident together hide each other's waiting, and run in waves."""

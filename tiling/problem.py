@@ -6,7 +6,10 @@ gives a size for each of them: a tile, a core's share, or the whole problem.
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from akgpy.tiling.piped.code import Code
 
 Box = tuple[int, ...]
 
@@ -112,6 +115,7 @@ class Problem:
     serial: frozenset[int] = frozenset()  # axes that tiles may cut, but cores may not share
     context_bytes: int = 0  # touched between one run and the next, where that is more than its own tensors
     scores: Scores | None = None
+    code: "Code | None" = None  # of a nest that was formed for an NPU
 
     @property
     def main(self) -> int:

@@ -8,7 +8,8 @@ what a memory holds:
   prices it (``traffic``).
 - A scratchpad holds what the program puts there, and a tile fits or does not run. ``mapping`` gives each
   axis and tensor its part, ``candidates`` lays out a bounded grid of aligned tiles, ``pricing`` finds what
-  all of them need and take at once, and ``staged`` makes plans of the fastest that fit.
+  all of them need and take at once (on an NPU, ``piped`` does), and ``staged`` makes plans of the fastest
+  that fit.
 """
 
 import contextlib
@@ -59,7 +60,7 @@ def memories(problem: Problem, machine: Machine) -> tuple[list[str], str]:
     if machine.staging is None:
         return [*names, machine.register_name], names[machine.working]
     mapping = Mapping(problem, machine)
-    return names + [store.name for store in (*mapping.engine.stores, mapping.side) if store], mapping.first.name
+    return names + [store.name for store in mapping.stores], mapping.first.name
 
 
 def _neighbours(plan: TilePlan, problem: Problem, machine: Machine, limits: Limits) -> Iterator[TilePlan]:

@@ -1,4 +1,4 @@
-"""What each candidate needs on a machine with scratchpads: bytes, registers and threads.
+"""What each candidate needs on a machine with threads: bytes, registers and threads.
 
 Every quantity is a number or an array over the grid of candidates, and is for one block.
 """
@@ -13,7 +13,6 @@ from akgpy.hwmodels.model import Threads
 from akgpy.tiling import online
 from akgpy.tiling.candidates import Candidates
 from akgpy.tiling.crew import WIDEST_LOAD, Crew
-from akgpy.tiling.limits import FREE, Rule
 from akgpy.tiling.mapping import Flow, Mapping
 from akgpy.tiling.problem import Intermediate
 from akgpy.tiling.sizes import cut, padded_to, product
@@ -29,7 +28,8 @@ STREAMING_REGISTERS = 32  # a thread has at most this many loads from main memor
 
 class Space:
     def __init__(self, mapping: Mapping, grid: Candidates) -> None:
-        self.mapping, self.grid, self.engine = mapping, grid, mapping.engine
+        assert mapping.threads is not None
+        self.mapping, self.grid, self.engine, self.threads = mapping, grid, mapping.engine, mapping.threads
         self.outer, self.inner, self.extents = grid.outer, grid.inner, mapping.problem.extents
         self.counts = list(map(cut, self.extents, self.outer))
         self.workers: list[Any] = [1] * len(self.extents)
@@ -40,21 +40,17 @@ class Space:
                 covers = (outer >= self.extents[axis]) & (inner <= 2 * outer)
                 self.lawful = self.lawful & ((count * inner == outer) | covers)
                 self.workers[axis] = 1 if axis in mapping.depth else count
-        self.padded = [
-            n * size if type(n) is not int or n > 1 else outer
-            for n, size, outer in zip(self.workers, self.inner, self.outer, strict=True)
-        ]
         self.all_workers = math.prod(self.workers)
-        self.crew = Crew(mapping, self.outer, self.inner, grid.warps) if mapping.threads else None
-        self.warps: Any = self.crew.warps if self.crew else 1
+        self.crew = Crew(mapping, self.outer, self.inner, grid.warps)
+        self.warps: Any = self.crew.warps
         if grid.warps:  # those that find no work still take their place
             self.lawful = self.lawful & (self.warps <= grid.warps)
-        if self.crew and mapping.problem.scores:
+        if mapping.problem.scores:
             self.lawful = self.lawful & online.keeps_rows_in_warps(self.crew)
         self.launched = grid.warps or self.warps
-        self.all_steps = product(self.counts, mapping.reduced)
 
-        self.least_inner = self._least_inner()
+        self.least_inner, divides = grid.least_inner()
+        self.lawful = self.lawful & divides
         self.deep = [self.outer[a] if a in mapping.depth else size for a, size in enumerate(self.inner)]
         self.points_computed = self.all_workers * self.volume(self.deep, range(len(self.deep)))
 
@@ -79,40 +75,21 @@ class Space:
             )
         ]
 
-    def _least_inner(self) -> list[Any]:
-        """The inner tile at its shallowest. Its depth decides nothing but whether it fits."""
-        rules, units, box = self.grid.inner_rules, self.grid.inner_units, list(self.inner)
-        for axis in self.mapping.depth:
-            least = (rules[axis] & Rule(multiple=units[axis])).nearest(1) or rules[axis].least
-            if rules[axis] == FREE:
-                box[axis] = np.minimum(self.outer[axis], least)
-            else:
-                box[axis], outer = least, self.outer[axis]
-                self.lawful = self.lawful & ((outer % least == 0) | (outer >= max(least, self.extents[axis])))
-        return box
-
     def held(self, store: Store, inner: Sequence[Any]) -> Any:
         """The bytes in a scratchpad, or in the registers of one worker."""
-        mapping, box = self.mapping, self.outer if store.is_first else inner
-        if self.crew and store.is_first:
+        if store.is_first:
             return self._held_by_block(self.crew)
         alignment = 1 if store.is_registers else store.alignment
         nbytes: Any = 0
         for flow in self.passing(store):
-            if mapping.is_matrix and not store.is_first:
-                nbytes = nbytes + cut(self.as_matrix(flow, box), alignment) * alignment
+            if self.mapping.is_matrix:
+                nbytes = nbytes + cut(self.as_matrix(flow, inner), alignment) * alignment
                 continue
             padding = store.bank_width * (flow.crossed and not flow.role)  # or its columns would share a bank
-            nbytes = nbytes + flow.operand.packed_bytes(box, alignment, padding)
+            nbytes = nbytes + flow.operand.packed_bytes(inner, alignment, padding)
         if not store.is_registers:
             nbytes = nbytes * self.grid.buffers
-        for slot in self._slots(store):
-            nbytes = nbytes + cut(product(box, slot.axes) * slot.itemsize, alignment) * alignment
-        if store is mapping.holder or store is self.engine.home:
-            # Where a block takes several steps, all its results wait. Threads each keep their own.
-            is_whole = store is mapping.holder and not mapping.threads and not store.is_first
-            nbytes = nbytes + self.states(self.crew.own if self.crew else box, alignment, is_whole)
-        return nbytes
+        return nbytes + self.states(self.crew.own, alignment) if store is self.engine.home else nbytes
 
     def _held_by_block(self, crew: Crew) -> Any:
         mapping = self.mapping
@@ -126,7 +103,7 @@ class Space:
         for x, _, _, crossed in self.passing(mapping.first):
             nbytes = nbytes + x.packed_bytes(self.outer, WIDEST_LOAD, crew.staged_padding(x, crossed))
         nbytes = nbytes * self.grid.buffers
-        for slot in self._slots(mapping.first):
+        for slot in self._slots():
             nbytes = nbytes + crew.slot_bytes(slot)[1]
         for sweep in mapping.problem.sweeps:
             for reduction in sweep.reductions:
@@ -139,33 +116,21 @@ class Space:
         axes = [*mapping.depth, *(mapping.rows if flow.role == "left" else mapping.columns)]
         return self.volume(box, axes) * (x.itemsize * len(x.names))
 
-    def _slots(self, store: Store) -> Iterable[Intermediate]:
-        """A product's results go on from the registers, or by the side."""
-        mapping = self.mapping
-        is_here = store is mapping.first and not (mapping.sweep.factors and (mapping.threads or mapping.side))
-        return dict.fromkeys(mapping.problem.slots().values()) if is_here else ()
+    def _slots(self) -> Iterable[Intermediate]:
+        """A product's results go on from the registers."""
+        return () if self.mapping.sweep.factors else dict.fromkeys(self.mapping.problem.slots().values())
 
     def other_tenants(self, store: Store, at: Callable[[Any], float]) -> list[str]:
         """What ``held`` counts besides the tensors that pass through, for the candidate that ``at`` picks."""
-        has_states = (
-            store is self.mapping.holder or store is self.engine.home
-        ) and self.mapping.sweep.reductions
-        slots = self._slots(self.mapping.first if self.crew else store)
-        return [slot.tensor for slot in slots if self._is_in(slot, store, at)] + ["accumulators"] * bool(
-            has_states
-        )
+        has_states = store is self.engine.home and bool(self.mapping.sweep.reductions)
+        slots = [slot.tensor for slot in self._slots() if at(self.crew.slot_bytes(slot)[store.is_first]) > 0]
+        return slots + ["accumulators"] * has_states
 
-    def _is_in(self, slot: Intermediate, store: Store, at: Callable[[Any], float]) -> bool:
-        return self.crew is None or at(self.crew.slot_bytes(slot)[store.is_first]) > 0
-
-    def states(self, box: Sequence[Any], alignment: int, is_whole: bool) -> Any:
+    def states(self, box: Sequence[Any], alignment: int) -> Any:
         nbytes: Any = 0
         for sweep in self.mapping.problem.sweeps:
             for reduction in sweep.reductions:
-                axes = [axis for axis in sweep.axes if axis not in reduction.axes]
-                count = self.volume(box, axes)
-                if is_whole and any(box[axis] is not self.outer[axis] for axis in axes):
-                    count = np.where(self.all_steps > 1, self.volume(self.outer, axes), count)
+                count = self.volume(box, [axis for axis in sweep.axes if axis not in reduction.axes])
                 nbytes = nbytes + cut(count * reduction.state_bytes, alignment) * alignment
         return nbytes
 
@@ -179,16 +144,16 @@ class Space:
         return math.prod(sides) * product(box, mapping.batch)
 
     def _need(self, store: Store) -> Any:
-        mapping, threads = self.mapping, self.mapping.threads
+        mapping, threads = self.mapping, self.threads
         nbytes = self.held(store, self.inner if store.is_first else self.least_inner)
-        if not (threads and self.crew and store.is_registers):
+        if not store.is_registers:
             return nbytes
         count = nbytes / (REGISTER_BYTES * (threads.warp if mapping.is_matrix else 1))
         if not mapping.sweep.factors:
             streaming = sum(x.packed_bytes(self.crew.own, 1) for x in mapping.streams)
             self.streaming = streaming / REGISTER_BYTES
             count = count + np.minimum(self.streaming, STREAMING_REGISTERS)
-            for slot in self._slots(mapping.first):
+            for slot in self._slots():
                 count = count + self.crew.slot_bytes(slot)[0] / REGISTER_BYTES
         elif not mapping.is_matrix:  # a wide load along the depth brings the values of several steps
             for tile in map(self.crew.factor_tile, mapping.sweep.factors):
@@ -199,18 +164,16 @@ class Space:
         return np.ceil(count + _OTHER_REGISTERS) * REGISTER_BYTES
 
     def _room(self, store: Store) -> int:
-        threads, capacity = self.mapping.threads, store.capacity
-        if threads and store.is_registers:
+        threads, capacity = self.threads, store.capacity
+        if store.is_registers:
             capacity = threads.registers_per_thread * REGISTER_BYTES
-        elif threads:
+        else:
             capacity = min(capacity - threads.scratch_reserved, threads.scratch_per_block or capacity)
         return max(0, capacity - store.reserved)
 
     def _blocks_held(self) -> dict[str, Any]:
         """How many blocks a core has room for, by each of its limits."""
-        threads = self.mapping.threads
-        if threads is None:
-            return {}
+        threads = self.threads
         count = self.launched * threads.warp
         holds = {"threads": np.floor(threads.per_core / count) * (count <= threads.per_block)}
         for store in self.engine.stores:

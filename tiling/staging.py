@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from akgpy.errors import AkgError
 from akgpy.hwmodels import Hardware, Memory, Threads, Unit
+from akgpy.hwmodels import paths as copies
 
 Path = tuple[Memory, ...]  # from the root down
 
@@ -24,8 +25,6 @@ class Store:
     source: str
     supply: float  # bytes per second into it
     latency: float  # of the memory that supplies it
-    drain: float | None  # bytes per second of a link that leads out of it
-    drains_into: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +44,7 @@ class Engine:
 class Staging:
     engines: tuple[Engine, ...]
     threads: Threads | None
+    paths: tuple[copies.Path, ...]
 
     @property
     def matrix_dtypes(self) -> set[str]:
@@ -95,7 +95,7 @@ def staging(
             engines.append(
                 Engine(unit, unit.rate * unit.count, cores or count, (*stores.values(),), stores[path[-1].name])
             )
-    return Staging(tuple(engines), hardware.threads)
+    return Staging(tuple(engines), hardware.threads, copies.paths(hardware))
 
 
 def instances(path: Path) -> int:
@@ -114,10 +114,6 @@ def _managed(path: Path) -> Path:
 def _store(hardware: Hardware, path: Path, cores: int, roles: frozenset[str], reserved: int) -> Store:
     memory, parent = path[-1], path[-2]
     inward = [link.bandwidth for link in hardware.links if (link.start, link.end) == (parent.name, memory.name)]
-    children = {child.name for child in memory.children}
-    outward = next(
-        (link for link in hardware.links if link.start == memory.name and link.end not in children), None
-    )
     is_first = len(_managed(path)) == 1
     shared = parent.bandwidth if is_first else parent.bandwidth / -(-cores // instances(path[:-1]))
     return Store(
@@ -132,6 +128,4 @@ def _store(hardware: Hardware, path: Path, cores: int, roles: frozenset[str], re
         source=parent.name,
         supply=inward[0] if inward else min(parent.port_bandwidth, shared),
         latency=parent.latency,
-        drain=outward.bandwidth if outward else None,
-        drains_into=outward.end if outward else None,
     )

@@ -1,0 +1,55 @@
+"""How the blocks of each candidate share the reduced axes, and what they fetch from main memory."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from akgpy.tiling.candidates import Candidates
+from akgpy.tiling.limits import FREE, Rule
+from akgpy.tiling.sizes import cut, product
+
+
+class Shares:
+    """Where there are too few blocks for the cores, they may also share the longest reduced axis."""
+
+    def __init__(self, grid: Candidates, counts: Sequence[Any], blocks: Any, places: Any) -> None:
+        """``counts`` has the tiles along each axis, and all cores together have ``places`` for blocks."""
+        mapping, extents = grid.mapping, grid.extents
+        self.grid, self.counts = grid, counts
+        self.along: list[Any] = list(counts)  # the steps of a block along each reduced axis
+        self.parts: Any = 1
+        self.covers: dict[int, int] = {}  # the sizes of shares that a rule makes cover their axes
+        self.lawful: Any = True
+        longest = max(mapping.splittable, key=extents.__getitem__, default=None)
+        for axis in mapping.reduced:
+            count = counts[axis]
+            if axis == longest and grid.share_rules[axis] == FREE and type(grid.splits) is not int:
+                self.along[axis] = cut(count, np.maximum(1, np.floor(places / blocks) * grid.splits))
+            if (rule := grid.share_rules[axis]) != FREE:
+                if rule.most >= extents[axis]:  # it covers the axis, with as much to spare as it must
+                    covering = (rule & Rule(least=extents[axis])).nearest(1)
+                    self.along[axis], self.covers[axis] = count, covering or 0
+                    self.lawful = self.lawful & (covering is not None)
+                else:
+                    size = rule.nearest(rule.most) or 0
+                    self.along[axis] = np.maximum(1, size // grid.outer[axis])
+                    self.lawful = self.lawful & (self.along[axis] * grid.outer[axis] == size)
+            if self.along[axis] is not count:
+                self.parts = self.parts * cut(count, self.along[axis])
+        self.steps = product(self.along, mapping.reduced)
+        self.blocks = blocks * self.parts
+
+    def from_main(self, size: Any, axes: frozenset[int], each: Any) -> Any:
+        """A tensor's bytes from main memory. Blocks that run together share them through a cache."""
+        mapping = self.grid.mapping
+        levels = mapping.machine.levels
+        again = product(self.counts, [axis for axis in mapping.kept if axis not in axes])
+        once = each * product(self.counts, axes)
+        if len(levels) == 1:
+            return once * again
+        once = np.minimum(once, size)
+        if (type(again) is int and again == 1) or np.min(size) <= levels[1].capacity // 2:
+            return once
+        return once * np.maximum(1, again / math.sqrt(mapping.engine.cores))
