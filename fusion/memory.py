@@ -15,13 +15,13 @@ class Request(NamedTuple):
     last: int
 
 
-def place(requests: Sequence[Request]) -> tuple[list[int], int]:
+def place(requests: Sequence[Request], alignment: int = ALIGNMENT) -> tuple[list[int], int]:
     """An offset for each request, and the size of the block. Each takes the lowest gap that holds it."""
     offsets = [0] * len(requests)
     live: list[tuple[int, int, int]] = []  # start, end, last
     peak = 0
     for k in sorted(range(len(requests)), key=lambda k: (requests[k].first, -requests[k].nbytes)):
-        size = round_up(requests[k].nbytes, ALIGNMENT)
+        size = round_up(requests[k].nbytes, alignment)
         live = sorted(block for block in live if block[2] >= requests[k].first)
         for start, end, _ in live:
             if start - offsets[k] >= size:

@@ -1,5 +1,6 @@
 """Loop nests: statements on common axes, found legal by isl and priced by the tile solver."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,10 @@ from dataclasses import dataclass, replace
 from akgpy.fusion import threads
 from akgpy.fusion.axes import simplest_axes
 from akgpy.fusion.describing import describe, factors
+from akgpy.fusion.piped import matrices
+from akgpy.fusion.piped.lowering import lower
+from akgpy.fusion.piped.operations import TileProgram
+from akgpy.fusion.piped.slots import summary
 from akgpy.fusion.reasons import Cause
 from akgpy.fusion.sweeps import Sweep, form_sweeps
 from akgpy.ir.affine import Iter
@@ -18,6 +23,7 @@ from akgpy.poly import model
 from akgpy.tiling import TilePlan
 from akgpy.tiling.limits import NO_LIMITS, Limits
 from akgpy.tiling.machine import Machine
+from akgpy.tiling.mapping import Mapping
 from akgpy.tiling.problem import Problem
 from akgpy.tiling.solver import solve
 
@@ -35,6 +41,7 @@ class Nest:
     problem: Problem
     tiles: TilePlan
     scores: Sweep | None = None  # the product of queries and keys inside an online softmax, with one more axis
+    program: TileProgram | None = None  # on an NPU
 
     @property
     def all_sweeps(self) -> tuple[Sweep, ...]:
@@ -78,9 +85,13 @@ def form_nest(
         return Cause.AXES
     if not _is_pointwise(statements):
         return Cause.DEPENDENCE
-    given, find = statements, factors
+    given = statements
+    find: Callable[[Statement], tuple[Expr, ...]] = factors
     if machine.threads:
         (statements, axes), find = threads.flattened(statements, axes), threads.matrix_factors
+    elif machine.is_npu:
+        statements = matrices.with_plain_factors(statements, machine)
+        find = functools.partial(matrices.matrix_factors, machine=machine)
     products = [(statement, found) for statement in statements if (found := find(statement))]
     parts: tuple[Expr, ...] = ()
     if products:
@@ -92,8 +103,8 @@ def form_nest(
         others, kept = [s for s in statements if s is not product], product.axes - product.reduced
         if len(product.axes) < len(axes) or any(s.axes & product.reduced or find(s) for s in others):
             return Cause.REGISTERS
-        if machine.threads and any(s.reducer or s.axes != kept for s in others):
-            return Cause.REGISTERS  # a thread holds only scattered parts of each row
+        if machine.staging and any(s.reducer or s.axes != kept for s in others):
+            return Cause.REGISTERS  # the results leave a thread or a matrix unit in parts of rows
 
     sweeps = form_sweeps(statements, exported)
     if machine.threads:
@@ -117,7 +128,12 @@ def nest_of_sweeps(
         axes, sweeps, parts, exported, fixed, whole, serial, typical=bool(machine.threads)
     )
     local = {s.target: names[s.target] for s in statements if s.target not in exported}
-    return Nest(axes, statements, sweeps, parts, local, names, problem, solve(problem, machine, limits))
+    program = None
+    if machine.is_npu:
+        program = lower(axes, sweeps, parts, names, exported, Mapping(problem, machine))
+        problem = replace(problem, code=summary(program))
+    tiles = solve(problem, machine, limits)
+    return Nest(axes, statements, sweeps, parts, local, names, problem, tiles, program=program)
 
 
 def _is_pointwise(statements: Sequence[Statement]) -> bool:

@@ -15,6 +15,7 @@ from akgpy.ir.reducers import OfStates
 from akgpy.ir.statements import Statement, buffer, substituted
 from akgpy.tiling.limits import Limits, Rule
 from akgpy.tiling.machine import Machine
+from akgpy.tiling.problem import round_up
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +23,15 @@ class Split:
     kept: tuple[Iter, ...]
     partials: dict[Statement, tuple[Tensor, ...]]  # for each part of a reduction's state
     merge: Nest
+    row: int  # the states along the last axis take a multiple of this many elements
 
     def address(self, part: Affine) -> Affine:
-        return _address(part, self.kept)
+        return _address(part, self.kept, self.row)
 
 
-def _address(part: Affine, kept: tuple[Iter, ...]) -> Affine:
-    return dot([part, *map(affine, kept)], row_major([1, *(axis.extent for axis in kept)]))
+def _address(part: Affine, kept: tuple[Iter, ...], row: int) -> Affine:
+    *outer, last = [axis.extent for axis in kept] or [1]
+    return dot([part, *map(affine, kept)], row_major([1, *outer, round_up(last, row)])[: len(kept) + 1])
 
 
 def split_of(nest: Nest, machine: Machine) -> Split | None:
@@ -40,7 +43,10 @@ def split_of(nest: Nest, machine: Machine) -> Split | None:
     kept = tuple(axis for axis in nest.axes if axis not in reduced)
     part, *axes = (Iter(k, extent) for k, extent in enumerate([count, *(axis.extent for axis in kept)]))
     renamed = {old: affine(new) for old, new in zip(kept, axes, strict=True)}
-    address, every = _address(affine(part), tuple(axes)), frozenset([part, *axes])
+    # An NPU's cores must not write into the same line.
+    sizes = (n for sweep in nest.problem.sweeps for r in sweep.reductions for n in r.part_bytes)
+    row = machine.line // math.gcd(machine.line, *sizes) if machine.is_npu else 1
+    address, every = _address(affine(part), tuple(axes), row), frozenset([part, *axes])
 
     partials, merges = {}, []
     for statement in reductions:
@@ -58,4 +64,4 @@ def split_of(nest: Nest, machine: Machine) -> Split | None:
         sweeps.append(Sweep(statements[0].axes, statements, walk.substitute(sweep.shared, renamed)))
     in_one_block = Limits(((machine.levels[0].name, part.number, Rule(least=count)),))
     merge = nest_of_sweeps((part, *axes), tuple(sweeps), set(nest.targets), machine, limits=in_one_block)
-    return Split(kept, partials, merge)
+    return Split(kept, partials, merge, row)

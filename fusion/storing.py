@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from akgpy.fusion.reasons import Cause, Reason
 from akgpy.ir import walk
 from akgpy.ir.affine import affine
-from akgpy.ir.expr import Guard, Read
+from akgpy.ir.expr import Cast, Const, Expr, Guard, Read
 from akgpy.ir.graph import Compute, Graph, Scatter, Tensor
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.timing import NEST_SECONDS
@@ -35,6 +35,7 @@ class _Cone:
     work: float  # per element
     sources: frozenset[Tensor]
     guarded: bool
+    is_padded: bool = True  # it only picks, converts and pads the elements of one tensor
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +74,8 @@ def stored_tensors(
                 reasons[tensor] = Reason(Cause.REDUCTION if how.reducer else Cause.RESULT)
             elif _only_repeats(tensor, own):
                 reasons[tensor] = Reason(Cause.VIEW)
+            elif _must_be_read(tensor, cones[tensor], own.values(), machine):
+                reasons[tensor] = Reason(Cause.MATRIX)
             elif tensor in fixed and _is_worth_folding(tensor, cones[tensor], own.values(), fixed):
                 reasons[tensor] = Reason(Cause.CONSTANT)
             else:
@@ -104,6 +107,15 @@ def _only_repeats(tensor: Tensor, places: Collection[int]) -> bool:
     return is_view and tensor.size > tensor.operands[0].size and len(places) <= _MOST_PLACES
 
 
+def _must_be_read(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> bool:
+    """Whether it is a computed factor of an NPU's matrix unit. Of a view, the source is better stored."""
+    if machine.staging is None or machine.threads or not any(place.in_factor for place in places):
+        return False
+    is_given = cone.is_padded and all(source.dtype == tensor.dtype for source in cone.sources)
+    is_view = isinstance(value := tensor.expressions[0], Read) and not value.operands
+    return not is_given and not is_view and machine.staging.matrix(tensor.dtype.name) is not None
+
+
 def _is_reused(read: Read, reader: Tensor) -> bool:
     return any(axis.extent > 1 and axis not in read.iters for axis in reader.axes)
 
@@ -126,8 +138,15 @@ def _cones(graph: Graph, stored: Collection[Tensor]) -> dict[Tensor, _Cone]:
             min(work, 1e6) if len(sources) <= _MOST_SOURCES else 1e6,
             sources if len(sources) <= _MOST_SOURCES else frozenset(),
             any(part.guarded for part in parts) or any(isinstance(node, Guard) for node in nodes),
+            len(parts) == 1 and parts[0].is_padded and all(map(_only_pads, nodes)),
         )
     return cones
+
+
+def _only_pads(node: Expr) -> bool:
+    return isinstance(node, Read | Cast | Const) or (
+        isinstance(node, Guard) and isinstance(node.args[1], Const)
+    )
 
 
 def _is_worth_folding(

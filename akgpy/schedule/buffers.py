@@ -1,5 +1,6 @@
 """The memories that nests touch, and a place for each among a program's arguments."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -45,9 +46,9 @@ def place_buffers(plan: FusionPlan, buffers: Mapping[Hashable, Buffers]) -> Plac
 
     count = len(plan.graph.inputs) + len(plan.graph.outputs) + len(plan.program.constants)
     places: dict[Hashable, Location] = {tensor: Location(k) for tensor, k in arguments.items()}
-    sizes = []
+    sizes, alignment = [], math.lcm(memory.ALIGNMENT, plan.machine.line if plan.machine.is_npu else 1)
     for requests in (kept, arena):
-        offsets, nbytes = memory.place(list(requests.values()))
+        offsets, nbytes = memory.place(list(requests.values()), alignment)
         places |= {key: Location(count, offset) for key, offset in zip(requests, offsets, strict=True)}
         sizes.append(nbytes)
         count += bool(nbytes)

@@ -7,6 +7,7 @@ one tile to the next is an ``Affine`` of the core's variables.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -116,7 +117,7 @@ class Copy:
 class Compute:
     """An operation of a vector or scalar unit. Its lanes lie along the last axis, masked to its length.
 
-    ``operation`` is a primitive or one of ``fusion.operations.OTHERS``. With ``folds`` it is a primitive
+    ``operation`` is a primitive or one of ``fusion.piped.operations.OTHERS``. With ``folds`` it is a primitive
     that joins the points along those axes, of one source or of the product of two.
     """
 
@@ -189,12 +190,24 @@ Step = Instruction | Let | Loop
 
 @dataclass(frozen=True, eq=False)
 class CoreCode:
-    """What each of ``cores`` cores runs for one nest."""
+    """What each core runs for one nest."""
 
-    core: Iter
-    cores: int
+    core: Iter  # its number
     steps: tuple[Step, ...]
     names: Mapping[Iter, str]
+
+    @functools.cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        return tuple(instructions(self.steps))
+
+    @functools.cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        work = (x for x in self.instructions if not isinstance(x, Signal))
+        return tuple(dict.fromkeys(buffer for x in work for buffer in buffers(x)))
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [buffer.tensor for buffer in self.buffers if buffer.tensor]
 
 
 def instructions(steps: Sequence[Step]) -> Iterator[Instruction]:

@@ -56,6 +56,13 @@ class Recorder:
         self.emit(Let(variable := self.variable(name, most + 1), tuple(needed)))
         return affine(variable)
 
+    def define(self, name: str, value: Affine, extent: int) -> Affine:
+        """A number that lies in ``range(extent)``."""
+        if extent == 1 or (value.bounds() == (0, extent - 1) and len(value.terms) == 1 == len([*value.atoms()])):
+            return value * (extent > 1)
+        self.emit(Let(variable := self.variable(name, extent), (value,)))
+        return affine(variable)
+
     @contextmanager
     def loop(self, name: str, trips: Affine) -> Iterator[Affine]:
         """One trip needs no loop."""

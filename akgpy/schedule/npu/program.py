@@ -1,0 +1,73 @@
+"""Schedules a fusion plan for an NPU: the code of each nest, and the memory that it is given."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from akgpy.fusion.nests import Nest
+from akgpy.fusion.plan import FusionPlan, Group
+from akgpy.fusion.splitting import split_of
+from akgpy.ir.graph import Tensor
+from akgpy.schedule.buffers import Buffers, interface, place_buffers
+from akgpy.schedule.launches import Location
+from akgpy.schedule.npu.instructions import CoreCode
+from akgpy.schedule.npu.nest import core_code
+from akgpy.tiling.machine import Machine
+
+
+class Stage(NamedTuple):
+    """One nest. It starts when all cores have finished the one before."""
+
+    code: CoreCode
+    places: Mapping[Tensor, Location]
+
+
+class PipedKernel(NamedTuple):
+    launches: tuple[tuple[Stage, ...], ...]  # a second one merges the states of shared reductions
+    checks: tuple[tuple[int, Location], ...]
+
+
+class PipedSchedule(NamedTuple):
+    kernels: tuple[PipedKernel, ...]
+    setup: tuple[PipedKernel, ...]
+    kept_bytes: int
+    arena_bytes: int
+
+
+class _Model:
+    """The first of some nests that are alike, whose code serves them all."""
+
+    def __init__(self, nest: Nest, outside: Sequence[tuple[Tensor, ...]], machine: Machine) -> None:
+        self.outside, split = outside, split_of(nest, machine)
+        aliases = {tensor: same[0] for same in outside if len(same) > 1 for tensor in same}
+        self.codes = [core_code(nest, machine, split, aliases)]
+        self.codes += [core_code(split.merge, machine, None, aliases)] if split else []
+        known = {tensor for same in outside for tensor in same}
+        self.own = [*dict.fromkeys(t for code in self.codes for t in code.tensors if t not in known)]
+
+
+def schedule_pipes(plan: FusionPlan) -> PipedSchedule:
+    known: dict[Hashable, _Model] = {}
+    models: dict[Hashable, tuple[_Model, list[Tensor]]] = {}
+    for nest in (part for group in plan.setup + plan.groups for part in group.nests):
+        assert isinstance(nest, Nest), "only machines with caches get slices"
+        outside, key = interface(nest, plan)
+        if key not in known:
+            known[key] = _Model(nest, outside, plan.machine)
+        models[nest] = known[key], [same[0] for same in outside]
+    wanted = {nest: Buffers(own, {}, {t: t.nbytes for t in model.own}) for nest, (model, own) in models.items()}
+    placed = place_buffers(plan, wanted)
+
+    def scheduled(group: Group) -> PipedKernel:
+        launches: dict[int, list[Stage]] = {}
+        for nest in group.nests:
+            model, own = models[nest]
+            places = {t: placed.places[x] for same, x in zip(model.outside, own, strict=True) for t in same}
+            places |= {tensor: placed.places[nest, tensor] for tensor in model.own}
+            for number, code in enumerate(model.codes):
+                launches.setdefault(number, []).append(Stage(code, places))
+        written = {tensor for part in group.nests for tensor in part.targets}
+        checks = ((k, placed.places[t]) for k, t in enumerate(plan.program.witnesses) if t in written)
+        return PipedKernel(tuple(map(tuple, launches.values())), tuple(checks))
+
+    kernels, setup = (tuple(map(scheduled, own)) for own in (plan.groups, plan.setup))
+    return PipedSchedule(kernels, setup, placed.kept_bytes, placed.arena_bytes)
