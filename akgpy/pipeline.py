@@ -29,10 +29,13 @@ from akgpy.runtime.gpu import records
 from akgpy.runtime.gpu.kernels import cuda_kernel
 from akgpy.runtime.gpu.program import DeviceProgram
 from akgpy.runtime.gpu.simulation import simulated
+from akgpy.runtime.npu import simulation as npu
 from akgpy.runtime.program import Kernel, OpenProgram, Program
 from akgpy.schedule.device import DeviceCode
 from akgpy.schedule.gpu.target import for_cuda, runs_cuda
 from akgpy.schedule.launches import Launch, Schedule
+from akgpy.schedule.npu.listing import kernel_text
+from akgpy.schedule.npu.program import schedule_pipes
 from akgpy.schedule.program import build_schedule
 from akgpy.tiling.files import read_plan
 from akgpy.tiling.machine import Machine, machine
@@ -54,10 +57,10 @@ def compile(
 ) -> Program:
     """Fuse, tile and compile ``graph`` for ``hardware``, to run on ``threads`` cores (default: all).
 
-    With ``simulate=True`` a GPU's program runs on the CPU; with ``"check"`` each of its accesses is also
-    checked and counted. ``constants`` has the names or positions of inputs whose values do not change between
-    calls. If it maps them to their values, calls may leave those inputs out. ``plan`` is a saved or edited
-    plan, or its path, whose tile sizes take the place of the solver's.
+    With ``simulate=True`` a GPU's or an NPU's program runs on the CPU; with ``"check"`` each of a GPU's
+    accesses is also checked and counted, as an NPU's always are. ``constants`` has the names or positions of
+    inputs whose values do not change between calls. If it maps them to their values, calls may leave those
+    inputs out. ``plan`` is a saved or edited plan, or its path, whose tile sizes replace the solver's.
     """
     if unknown:
         raise AkgError(
@@ -70,8 +73,8 @@ def compile(
         raise AkgError(f"simulate must be False, True or 'check', not {simulate!r}")
     if simulate and not backend.has_simulator:
         raise AkgError(
-            f"simulate: {chip.name} is a CPU, and only GPUs are simulated; "
-            "leave the option out, or name a GPU, as in hardware='a100'"
+            f"simulate: {chip.name} is a CPU, and only GPUs and NPUs are simulated; "
+            "leave the option out, or name one, as in hardware='a100'"
         )
     saved = None if plan is None else read_plan(plan)
     if isinstance(graph, OpenGraph):
@@ -100,10 +103,7 @@ def _backend(chip: hwmodels.Hardware, threads: int | None) -> tuple[type[_Stages
         return _CpuStages, found
     if runs_cuda(found):
         return _CudaStages, for_cuda(found)
-    raise AkgError(
-        f"{chip.name} has scratchpads and is no CUDA GPU, and code is generated only for processors with "
-        "caches and for such GPUs; akgpy.fusion.fuse and akgpy.tiling.query give its plans"
-    )
+    return _NpuStages, found
 
 
 @dataclass(frozen=True, slots=True)
@@ -242,6 +242,31 @@ class _CudaStages(_Stages):
     def kernels(self) -> tuple[Kernel, ...]:
         pairs = zip(self.plan.groups, self.code.kernels, strict=True)
         return tuple(cuda_kernel(group.tiles, self.code, kernel) for group, kernel in pairs)
+
+
+class _NpuStages(_Stages):
+    """Plan, and each core's instructions. TVM compiles their loops when the simulator first needs them."""
+
+    has_simulator = True
+
+    def __init__(self, request: _Request) -> None:
+        super().__init__(request, {})
+        self.schedule = schedule_pipes(self.plan)
+        for kernel in self.schedule.setup + self.schedule.kernels if _debugging() else ():
+            _shown("instructions", kernel_text(kernel))
+        self.executable = npu.executable(
+            self.plan, self.schedule, request.chip, simulate=bool(request.simulate)
+        )
+
+    @classmethod
+    def program(cls, request: _Request) -> Program:
+        stages = cls(request)
+        return Program(request.graph, request.constants, lambda _: stages, dense_only=True)
+
+    @functools.cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        pairs = zip(self.plan.groups, self.schedule.kernels, strict=True)
+        return tuple(npu.piped_kernel(group.tiles, kernel, self.request.chip) for group, kernel in pairs)
 
 
 def _refuse(obstacle: str, *_: object) -> NoReturn:

@@ -45,9 +45,9 @@ def emit_module(schedule: Schedule, processor: Processor) -> tvm.IRModule:
     return tvm.IRModule(routines.functions | functions)
 
 
-def build(module: tvm.IRModule, processor: Processor) -> tvm.runtime.Module:
+def build(module: tvm.IRModule, processor: Processor, *, optimised: bool = True) -> tvm.runtime.Module:
     """TVM's usual passes rewrite float arithmetic, and nothing here needs them: only the entry is lowered."""
-    target = processor.tvm_target()
+    target = processor.tvm_target(optimised=optimised)
     passes = [
         tirx.transform.BindTarget(target),
         tirx.transform.MakePackedAPI(),

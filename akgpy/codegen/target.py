@@ -31,13 +31,13 @@ class Processor:
     def identity(self) -> str:
         return " ".join([self.triple, self.cpu, *sorted(self.features)])
 
-    def tvm_target(self) -> tvm.target.Target:
+    def tvm_target(self, *, optimised: bool = True) -> tvm.target.Target:
         settings = {
             "kind": "llvm",
             "mtriple": self.triple,
             "mcpu": self.cpu,
             "cl-opt": _LLVM_OPTIONS,
-            "opt-level": 2,
+            "opt-level": 2 if optimised else 0,
         }
         if self.absent:
             settings["mattr"] = [f"-{feature}" for feature in sorted(self.absent)]

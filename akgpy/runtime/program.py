@@ -22,6 +22,7 @@ from akgpy.runtime.arguments import (
 )
 from akgpy.runtime.executable import Executable
 from akgpy.runtime.gpu.nvrtc import Usage
+from akgpy.runtime.npu.timeline import Timeline
 from akgpy.runtime.simulator import Counts
 from akgpy.runtime.threads import run_on_cores
 from akgpy.schedule.device import GridLaunch
@@ -43,21 +44,31 @@ class Kernel:
     _assembly: Callable[[], str] = field(repr=False)
     launches: tuple[GridLaunch, ...] = ()  # on a GPU
     _usage: Callable[[], tuple[Usage, ...]] = field(default=tuple, repr=False)
+    #: On an NPU, the operations by the kind of their unit ("matrix", "vector" or "scalar") and by dtype.
+    arithmetic: Mapping[str, Mapping[str, int]] = field(default_factory=dict, repr=False)
+    _timeline: Callable[[], Timeline] | None = field(default=None, repr=False)
 
     @cached_property
     def source(self) -> str:
-        """For a CPU the TIR that TVM compiles, and for a GPU CUDA text that compiles by itself."""
+        """For a CPU the TIR that TVM compiles, for a GPU CUDA text, and for an NPU a listing."""
         return self._source()
 
     @cached_property
     def assembly(self) -> str:
-        """For a GPU this is SASS."""
+        """For a GPU this is SASS, and for an NPU the TIR that issues its instructions."""
         return self._assembly()
 
     @cached_property
     def usage(self) -> tuple[Usage, ...]:
         """What NVRTC reports for each of ``launches``."""
         return self._usage()
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """Of an NPU's kernel on the simulator. It is the same for all data, so it needs no call."""
+        if self._timeline is None:
+            raise AkgError("only an NPU's kernel has a timeline; compile for one, as in hardware='ascend910'")
+        return self._timeline()
 
 
 class Compilation(Protocol):

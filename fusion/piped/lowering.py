@@ -211,7 +211,7 @@ class _Lowering:
             self._emit("copy" if self._is_in_order(outgoing) else "shuffle", outgoing, source)
         address, rest = subscripts.parted(statement.address)
         index = self._held(self._evaluate(subscripts.computed(rest))) if rest.terms else None
-        return Transfer(outgoing, statement.target, address, (), index, statement.combiner)
+        return Transfer(outgoing, statement.target, address, (), index, statement.combiner, statement.scatters)
 
     # Reductions
 

@@ -41,7 +41,8 @@ class Operation(NamedTuple):
     carries: bool = False  # it takes a reduction across steps, and is left out where there is only one
 
 
-class Transfer(NamedTuple):
+@dataclass(frozen=True)
+class Transfer:
     """Between a value and ``tensor[address + index]``. A load reads only where all ``bounds`` are 0 or more."""
 
     value: Value
@@ -50,6 +51,7 @@ class Transfer(NamedTuple):
     bounds: tuple[Affine, ...] = ()
     index: Value | None = None
     combiner: str | None = None
+    is_ordered: bool = False  # its points may collide
 
     @property
     def is_store(self) -> bool:

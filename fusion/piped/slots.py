@@ -26,7 +26,7 @@ class Slots(NamedTuple):
 
 
 def assign_slots(program: TileProgram) -> Slots:
-    """A slot serves values of its axes that are no wider. An operation may overwrite a source like its target."""
+    """A slot serves values of the same axes. An operation may overwrite a source that is like its target."""
     actions = program.actions
     last = {value: k for k, action in enumerate(actions) for value in _touched(action)}
     carried = max((k for k, a in enumerate(actions) if isinstance(a, Operation) and a.carries), default=0)

@@ -39,7 +39,9 @@ class Core:
     def in_main(self, tensor: Tensor) -> Buffer:
         if tensor not in self.tensors:
             name = self.nest.names.get(tensor, f"partial{len(self.tensors)}")
-            self.tensors[tensor] = Buffer(name, self.routes.main, 0, tensor.nbytes, tensor=tensor)
+            self.tensors[tensor] = Buffer(
+                name, self.routes.main, 0, tensor.nbytes, tensor=tensor, is_reused=False
+            )
         return self.tensors[tensor]
 
     def held(self, layout: Operand, dtype: DType, memory: str, frame: Frame, side: int = 0) -> Held:
@@ -94,6 +96,7 @@ class Core:
                 held.whole(),
                 index=_over_dimensions(index, held.layout),
                 combiner=transfer.combiner,
+                is_ordered=transfer.is_ordered,
             )
         )
 

@@ -23,7 +23,7 @@ class _Use(NamedTuple):
     pipe: Pipe
     writes: bool
     turn: Iter | None
-    is_reused: bool  # by later trips; each tile has its own elements of a tensor
+    is_reused: bool
 
 
 def with_flags(steps: Sequence[Step], aliases: Mapping[Tensor, Tensor]) -> tuple[Step, ...]:
@@ -44,7 +44,8 @@ class _Ordering:
             assert not isinstance(work, Signal)
             for k, buffer in enumerate(buffers(work)):
                 storage = self.aliases.get(buffer.tensor) if buffer.tensor else None
-                yield _Use(storage or buffer, work.pipe, k == 0, buffer.turn, storage is None)
+                if storage or buffer.is_reused:
+                    yield _Use(storage or buffer, work.pipe, k == 0, buffer.turn, buffer.is_reused)
 
     def ordered(self, steps: Sequence[Step], loop: Loop | None) -> list[Step]:
         """Step ``k`` of the trip ``d`` trips ago has the time ``k - d * len(steps)``."""

@@ -48,7 +48,7 @@ def tiles(rec: Recorder, frame: Frame, axes: Sequence[int], box: Box) -> Iterato
 def blocks(
     rec: Recorder, core: Iter, extents: Box, share: Box, order: Sequence[int]
 ) -> Iterator[tuple[Frame, dict[int, Affine]]]:
-    """The cores take blocks in turn, so that those which run together lie together. Gives a block's digits too."""
+    """The cores take blocks in turn, so those that run together lie together. Also gives a block's digits."""
     counts = {axis: ceil_div(extents[axis], share[axis]) for axis in order}
     total, frame = math.prod(counts.values()), Frame.whole(extents)
     whole, rest = divmod(total, core.extent)

@@ -39,6 +39,7 @@ class Buffer:
     turn: Iter | None = None  # the variable that says which of its copies is in use
     side: int = 0
     tensor: Tensor | None = None
+    is_reused: bool = True  # by one tile after another; else each has its own elements
 
     @property
     def copies(self) -> int:
@@ -96,7 +97,7 @@ class Copy:
     """Where one of ``bounds`` is negative, the source is not read and the point gets ``fill``, or else 0.
 
     A matrix as the target gets 0 wherever no point lies. ``index`` is added to the offsets in main memory: a
-    read that it takes outside the tensor gives 0, and writes take effect in the order of their points.
+    read that it takes outside the tensor gives 0.
     """
 
     pipe: Pipe
@@ -107,6 +108,7 @@ class Copy:
     fill: Const | None = None
     index: Window | None = None
     combiner: str | None = None  # the primitive that joins a written value with what is there
+    is_ordered: bool = False  # its writes may collide, and take effect in the order of their points
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -195,6 +197,7 @@ class CoreCode:
     core: Iter  # its number
     steps: tuple[Step, ...]
     names: Mapping[Iter, str]
+    arithmetic: Mapping[tuple[str, str, str], int]  # operations of all cores, by unit, its kind, and dtype
 
     @functools.cached_property
     def instructions(self) -> tuple[Instruction, ...]:
@@ -204,6 +207,11 @@ class CoreCode:
     def buffers(self) -> tuple[Buffer, ...]:
         work = (x for x in self.instructions if not isinstance(x, Signal))
         return tuple(dict.fromkeys(buffer for x in work for buffer in buffers(x)))
+
+    @functools.cached_property
+    def width(self) -> int:
+        """One more than the most numbers that an instruction is issued with."""
+        return 1 + max(len(numbers(x)) for x in self.instructions)
 
     @property
     def tensors(self) -> list[Tensor]:

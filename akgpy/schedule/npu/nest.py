@@ -1,11 +1,13 @@
 """The code of one nest: its blocks, their tiles, and the steps of each through the reduced axes."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 
 from akgpy.errors import AkgError
 from akgpy.fusion.nests import Nest
-from akgpy.fusion.piped.operations import Operation
+from akgpy.fusion.piped.operations import MOVES, Operation
+from akgpy.fusion.piped.slots import needed_dtypes
 from akgpy.fusion.splitting import Split
 from akgpy.ir.affine import Affine, dot
 from akgpy.ir.graph import Tensor, row_major
@@ -17,6 +19,7 @@ from akgpy.schedule.npu.products import Product
 from akgpy.schedule.npu.vectors import Vectors
 from akgpy.schedule.npu.windows import footprint
 from akgpy.tiling.machine import Machine
+from akgpy.tiling.problem import points
 
 
 def core_code(nest: Nest, machine: Machine, split: Split | None, aliases: Mapping[Tensor, Tensor]) -> CoreCode:
@@ -36,7 +39,7 @@ def core_code(nest: Nest, machine: Machine, split: Split | None, aliases: Mappin
                 Product(core, number).tile(frame, partials[0])
             else:
                 _on_vectors(core, frame, split, part)
-    return CoreCode(number, with_flags(rec.steps, aliases), rec.names)
+    return CoreCode(number, with_flags(rec.steps, aliases), rec.names, _arithmetic(core, split))
 
 
 def _on_vectors(core: Core, frame: Frame, split: Split | None, part: Affine) -> None:
@@ -56,7 +59,24 @@ def _on_vectors(core: Core, frame: Frame, split: Split | None, part: Affine) -> 
             *route, main = core.routes.outward
             held = core.relay(vectors.held[value]._replace(frame=one_step), route)
             target = core.linear(tensor, split.address(part), frame, core.mapping.order_of(value.layout.axes))
-            core.rec.emit(Copy(core.pipe(route[-1], main), footprint(held.layout, frame), target, held.whole()))
+            pipe = core.pipe(route[-1], main)
+            core.rec.emit(Copy(pipe, footprint(held.layout, frame), target, held.whole()))
+
+
+def _arithmetic(core: Core, split: Split | None) -> dict[tuple[str, str, str], int]:
+    """A multiply-add is two operations. What only carries a reduction across steps is not counted."""
+    program, extents, found = core.program, core.nest.problem.extents, Counter[tuple[str, str, str]]()
+    for factor in program.factors[:1]:
+        found[core.mapping.engine.unit.name, "matrix", factor.load.value.dtype.name] = 2 * math.prod(extents)
+    is_absent = split or core.routes.is_direct
+    for x in (*program.steps, *(() if is_absent else program.after)):
+        if isinstance(x, Operation) and not x.carries and x.name not in MOVES:
+            unit = core.routes.unit_for(needed_dtypes(x)).unit
+            typed = [source.dtype for source in x.sources if not isinstance(source, Affine)]
+            dtype = typed[-1] if typed else x.target.dtype
+            count = points(extents, x.axes) * (len(x.sources) if x.folds else 1)
+            found[unit.name, unit.kind, dtype.name] += count
+    return dict(found)
 
 
 def _check_drivable(core: Core) -> None:
@@ -64,8 +84,8 @@ def _check_drivable(core: Core) -> None:
     for engine in core.routes.units:
         if any(name != engine.home.name for name in engine.unit.reads):
             raise AkgError(
-                f"the unit {engine.unit.name} reads {', '.join(engine.unit.reads)} and writes {engine.home.name}; "
-                "code is generated only for vector and scalar units that work in one memory"
+                f"the unit {engine.unit.name} reads {', '.join(engine.unit.reads)} and writes "
+                f"{engine.home.name}; code is generated only for vector and scalar units that work in one memory"
             )
     if not mapping.is_matrix and core.piping.inner != tuple(plan.tile.values()):
         raise AkgError(

@@ -185,7 +185,7 @@ class Product:
                 own_frame = frame.part(self.rec, axis, affine(start), share)
                 with tiles(self.rec, own_frame, self.kept, self.core.piping.side) as part:
                     held = self.core.held(self.sums.layout, dtype, route[1], part, side)
-                    pipe = self.core.pipe(*route[:2], side)
+                    pipe = self.core.pipe(route[0], route[1], side)
                     shape = footprint(layout, part)
                     self.rec.emit(Copy(pipe, shape, held.over(self.kept), waiting.over(self.kept, part)))
                     vectors.held[self.sums] = self.core.relay(held, route[1:], side)

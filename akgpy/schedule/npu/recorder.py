@@ -58,8 +58,10 @@ class Recorder:
 
     def define(self, name: str, value: Affine, extent: int) -> Affine:
         """A number that lies in ``range(extent)``."""
-        if extent == 1 or (value.bounds() == (0, extent - 1) and len(value.terms) == 1 == len([*value.atoms()])):
-            return value * (extent > 1)
+        if extent == 1:
+            return Affine()
+        if any(value == affine(variable) and variable.extent == extent for variable in self.names):
+            return value
         self.emit(Let(variable := self.variable(name, extent), (value,)))
         return affine(variable)
 

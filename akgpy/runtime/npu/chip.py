@@ -1,0 +1,32 @@
+"""What the simulator reads from a hardware tree."""
+
+from collections.abc import Iterator
+
+from akgpy.hwmodels import Hardware, Memory
+from akgpy.hwmodels.paths import paths
+
+
+class Chip:
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware, self.main = hardware, hardware.memory
+        self.ways = {way[-1].name: way for way in _ways((hardware.memory,))}
+        self.memories = {name: way[-1] for name, way in self.ways.items()}
+        self.units = {unit.name: (unit, memory) for memory in self.memories.values() for unit in memory.units}
+        self.paths = {(path.start, path.end): path for path in paths(hardware)}
+        self.clock = max(unit.rate for unit, _ in self.units.values())  # cycles per second
+        self.line = max(m.alignment for name in self.memories for m in self.levels_above(name))
+
+    def instances(self, name: str) -> int:
+        way = self.ways[name]
+        return way[-1].count * (self.instances(way[-2].name) if way[1:] else 1)
+
+    def levels_above(self, name: str) -> list[Memory]:
+        """Main memory and the caches between it and the first scratchpad on the way to a memory."""
+        way = self.ways[name]
+        return list(way[: next((k for k, m in enumerate(way) if m.kind == "scratchpad"), len(way))])
+
+
+def _ways(way: tuple[Memory, ...]) -> Iterator[tuple[Memory, ...]]:
+    yield way
+    for child in way[-1].children:
+        yield from _ways((*way, child))
