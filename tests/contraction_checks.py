@@ -12,9 +12,10 @@ import akgpy
 from akgpy.fusion import fuse
 from akgpy.fusion.slices import Slices
 from random_programs import laid_out, random_hardware
-from random_trees import random_gpu
+from random_trees import random_gpu, random_npu
 
 CHIP = Path(__file__).parents[1] / "examples" / "quad_core.yaml"
+SYSTOLIC = CHIP.with_name("systolic.yaml")
 
 
 def seeds(count):
@@ -27,10 +28,19 @@ def some_hardware(seed):
     return random_hardware(random.Random(seed)) if seed % 3 else "host"
 
 
-def targets(cpus, gpus):
-    """Seeds, each with the options for a processor or for a GPU whose every access is checked."""
-    on_cpus = [pytest.param(seed, {"hardware": some_hardware(seed)}, id=f"cpu-{seed}") for seed in seeds(cpus)]
-    return on_cpus + [pytest.param(seed, some_gpu(seed), id=f"gpu-{seed}") for seed in seeds(gpus)]
+def targets(cpus, gpus, npus):
+    """Seeds, each with the options for a processor, or for a GPU or an NPU whose every access is checked."""
+    kinds = {"cpu": (cpus, lambda seed: {"hardware": some_hardware(seed)}), "gpu": (gpus, some_gpu)}
+    return [
+        pytest.param(seed, options(seed), id=f"{kind}-{seed}")
+        for kind, (count, options) in (kinds | {"npu": (npus, some_npu)}).items()
+        for seed in seeds(count)
+    ]
+
+
+def some_npu(seed):
+    built_in = ["ascend910", "ascend910b", "ascend310", SYSTOLIC][seed // 3 % 4]
+    return {"hardware": random_npu(random.Random(seed), roomy=True) if seed % 3 else built_in, "simulate": True}
 
 
 def some_gpu(seed):

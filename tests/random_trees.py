@@ -48,26 +48,34 @@ def random_gpu(rng, *, cuda=False):
     return _chip(rng, [shared], threads=threads | {"scratch_reserved": rng.choice([0, 512])})
 
 
-def random_npu(rng):
-    """Branches as on an Ascend, one scratchpad for all units, or a chain of them above registers."""
+def random_npu(rng, *, roomy=False):
+    """Branches as on an Ascend, one scratchpad for all units, or a chain of them above registers.
+
+    A roomy one holds the smallest tile of any test's nest, and may leave some dtypes to a scalar unit.
+    """
     cores, vector = rng.choice([1, 2, 7, 32]), {"name": "vector", "kind": "vector", "width": 64, "rate": 1e9}
 
+    units = [vector]
+    if roomy and rng.random() < 0.5:
+        units = [vector | {"dtypes": ["float32", "int32"]}, {"name": "scalar", "kind": "scalar", "rate": 1e9}]
+
     def pad(name, low, high, **fields):
-        capacity = rng.randint(1 << low, 1 << high)
+        capacity = rng.randint(1 << max(low, 13 * roomy), 1 << high)
         return _memory(name, "scratchpad", capacity, alignment=rng.choice([4, 32, 64]), **fields)
 
     match rng.randrange(3):
         case 0:
             inner = [pad("a", 10, 15, holds=["left"]), pad("b", 10, 15, holds=["right"])]
             inner.append(pad("c", 10, 17, holds=["result"], units=[_matrix(rng, reads=["a", "b"])]))
-            children = [pad("first", 12, 19, count=cores, holds=["left", "right"], children=inner)]
-            links = [{"start": "c", "end": rng.choice(["side", "main"]), "bandwidth": 1e11}]
-            return _chip(rng, [*children, pad("side", 11, 17, count=cores, units=[vector])], links=links)
+            end = rng.choice(["side", "main", *[None] * roomy])  # without a link, results go back up
+            first = pad("first", 12, 19, count=cores, holds=["left", "right"] * bool(end), children=inner)
+            side = pad("side", 11, 17, count=cores * (rng.randint(1, 3) if roomy else 1), units=units)
+            return _chip(rng, [first, side], links=[{"start": "c", "end": end, "bandwidth": 1e11}] * bool(end))
         case 1:
-            return _chip(rng, [pad("first", 12, 20, count=cores, units=[vector, _matrix(rng)])])
+            return _chip(rng, [pad("first", 12, 20, count=cores, units=[*units, _matrix(rng)])])
         case _:
             below = rng.choice(
-                [pad("second", 11, 14, units=[vector]), _memory("registers", "registers", 2048, units=[vector])]
+                [pad("second", 11, 14, units=units), _memory("registers", "registers", 2048, units=units)]
             )
             return _chip(rng, [pad("first", 13, 18, count=cores, children=[below])])
 

@@ -8,7 +8,7 @@ threads there is one worker, which takes the inner tiles in turn.
 
 import functools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from akgpy.errors import AkgError
@@ -138,18 +138,21 @@ class Mapping:
         every, wanted = (*self.batch, *self.rows[::-1], *self.depth[::-1], *self.columns[::-1]), set(axes)
         return tuple(axis for axis in every if axis in wanted)
 
+    @functools.cached_property
     def grains(self) -> dict[int, int | None]:
-        """Along each kept axis, a multiple of how many points keeps cores out of each other's lines of main
-        memory. None where no cut does: the rows outside it end inside lines, or their places are loaded.
+        """Along each axis that blocks may cut, a multiple of how many points keeps cores out of each other's
+        lines of main memory. None where no cut does: the rows outside it end inside lines, or are scattered.
         """
+        if self.threads:
+            return dict.fromkeys((*self.kept, *self.splittable), 1)
         line, found = self.machine.line, dict[int, int | None]()
-        written = [x.dims for x in self.code.transfers if x.written]
+        written = [x for x in self.code.transfers if x.written]
         # Blocks that share a reduction store its states, in rows along the last kept axis.
         reductions = (r for sweep in self.problem.sweeps for r in sweep.reductions if self.splittable)
         states = {nbytes for reduction in reductions for nbytes in reduction.part_bytes}
-        for axis in self.kept:
-            units = [line // math.gcd(line, n) for n in states if axis == self.kept[-1]]
-            for dims in written:
+        for axis in (*self.kept, *self.splittable):
+            units = [line // math.gcd(line, n) for n in states if [axis] == self.kept[-1:]]
+            for dims in (x.dims for x in written if axis in x.axes or axis in self.kept):
                 k = next((k for k, dim in enumerate(dims) if any(a == axis for _, a in dim.terms)), None)
                 if k is None or self.sweep.ordered or any(dim.stride % line for dim in dims[k + 1 :]):
                     found[axis] = None
@@ -240,7 +243,21 @@ class Mapping:
                     if dim.stride == x.itemsize:
                         alignment = math.lcm(self.first.alignment, x.itemsize) // x.itemsize
                         units[axis] = math.lcm(units[axis], alignment)
+            while self.problem.code and max(units, default=1) > 1 and not self._has_room(units):
+                units[units.index(max(units))] //= 2  # our own code pads rows, so it only loses speed
         return units
+
+    def _has_room(self, units: Sequence[int]) -> bool:
+        """For the smallest tile of an NPU's vector unit."""
+        extents, stores = (
+            self.problem.extents,
+            [store for store in self.engine.stores if not store.is_registers],
+        )
+        box = [n if axis in self.whole else min(n, units[axis]) for axis, n in enumerate(extents)]
+        held = (*self.code.transfers, *self.code.slots)
+        return all(
+            sum(x.packed_bytes(box, s.alignment) for x in held) <= s.capacity - s.reserved for s in stores
+        )
 
 
 def _by_stride(axes: Iterable[int], accesses: Collection[Access]) -> list[int]:

@@ -8,7 +8,12 @@ import numpy as np
 
 from akgpy.tiling.candidates import Candidates
 from akgpy.tiling.limits import FREE, Rule
-from akgpy.tiling.sizes import cut, product
+from akgpy.tiling.sizes import cut, padded_to, product
+
+
+def tiles_per(unit: int, size: Any) -> Any:
+    """The fewest tiles of ``size`` that make a multiple of ``unit``."""
+    return unit / np.gcd(np.asarray(size, np.int64), unit)
 
 
 class Shares:
@@ -22,11 +27,15 @@ class Shares:
         self.parts: Any = 1
         self.covers: dict[int, int] = {}  # the sizes of shares that a rule makes cover their axes
         self.lawful: Any = True
-        longest = max(mapping.splittable, key=extents.__getitem__, default=None)
+        grains = {axis: unit for axis in mapping.splittable if (unit := mapping.grains[axis])}
+        longest = max(grains, key=lambda axis: extents[axis] / grains[axis], default=None)
         for axis in mapping.reduced:
             count = counts[axis]
             if axis == longest and grid.share_rules[axis] == FREE and type(grid.splits) is not int:
                 self.along[axis] = cut(count, np.maximum(1, np.floor(places / blocks) * grid.splits))
+                if grains[axis] > 1:
+                    run = tiles_per(grains[axis], grid.outer[axis])
+                    self.along[axis] = np.minimum(count, padded_to(self.along[axis], run))
             if (rule := grid.share_rules[axis]) != FREE:
                 if rule.most >= extents[axis]:  # it covers the axis, with as much to spare as it must
                     covering = (rule & Rule(least=extents[axis])).nearest(1)
@@ -36,6 +45,8 @@ class Shares:
                     size = rule.nearest(rule.most) or 0
                     self.along[axis] = np.maximum(1, size // grid.outer[axis])
                     self.lawful = self.lawful & (self.along[axis] * grid.outer[axis] == size)
+                    if mapping.routes:
+                        self.lawful = self.lawful & (axis in grains and size % grains[axis] == 0)
             if self.along[axis] is not count:
                 self.parts = self.parts * cut(count, self.along[axis])
         self.steps = product(self.along, mapping.reduced)

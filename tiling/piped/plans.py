@@ -79,7 +79,7 @@ class Choice:
         # Where the factors' blocks lie in the same memory, half of what is free is left for their depth.
         before = {name: self.at(nbytes) for name, nbytes in space.before_side.items()}
         room = {name: (n - before[name]) / 2 if name in before else n for name, n in space.room.items()}
-        most, grains = math.prod(live) / (PIECES * max(1, space.routes.sides)), mapping.grains()
+        most, grains = math.prod(live) / (PIECES * max(1, space.routes.sides)), mapping.grains
         for axis in mapping.order_of(mapping.kept):
             while not (fits := _fits(space.of_side(box, self.buffers), room)) or math.prod(box) > most:
                 half, unit = ceil_div(box[axis], 2), grains[axis] or 1

@@ -17,7 +17,7 @@ from akgpy.tiling.limits import FREE, Rule
 from akgpy.tiling.piped.code import Work
 from akgpy.tiling.piped.routes import Route
 from akgpy.tiling.piped.space import Space
-from akgpy.tiling.shares import Shares
+from akgpy.tiling.shares import Shares, tiles_per
 from akgpy.tiling.sizes import cut, padded_to, product
 
 _TIE = (
@@ -88,7 +88,7 @@ class Pricing:
         mapping, counts = self.mapping, self.space.counts
         self.runs: list[Any] = [1] * len(counts)  # the tiles of a block along each kept axis
         self.covers: dict[int, int] = {}
-        for axis, unit in mapping.grains().items():
+        for axis, unit in ((axis, mapping.grains[axis]) for axis in mapping.kept):
             outer, extent, rule = self.outer[axis], self.extents[axis], self.grid.share_rules[axis]
             if rule != FREE and rule.most >= extent and (rule.least >= extent or not unit):
                 self.runs[axis], self.covers[axis] = counts[axis], (rule & Rule(least=extent)).nearest(1) or 0
@@ -103,7 +103,7 @@ class Pricing:
             elif not unit:
                 self.runs[axis] = counts[axis]
             elif unit > 1:
-                self.runs[axis] = np.minimum(counts[axis], unit / np.gcd(np.asarray(outer, np.int64), unit))
+                self.runs[axis] = np.minimum(counts[axis], tiles_per(unit, outer))
         blocks = math.prod(cut(counts[axis], self.runs[axis]) for axis in mapping.kept)
         self.shares = Shares(self.grid, counts, blocks, self.routes.cores)
         self.lawful = self.lawful & self.shares.lawful

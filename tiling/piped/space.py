@@ -116,7 +116,8 @@ class Space:
         return self.mapping.engine.home.alignment
 
     def inner_tiles(self, outer: Sizes, inner: Sizes) -> Any:
-        return math.prod(cut(outer[a], inner[a]) for a in self.mapping.kept if outer[a] is not inner[a])
+        sides = (a for a in (*self.mapping.rows, *self.mapping.columns) if outer[a] is not inner[a])
+        return math.prod(cut(outer[a], inner[a]) for a in sides) * product(outer, self.mapping.batch)
 
     def fits(self) -> Any:
         fitting = self.lawful

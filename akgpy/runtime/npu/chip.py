@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from akgpy.hwmodels import Hardware, Memory
+from akgpy.hwmodels import Hardware, Memory, Unit
 from akgpy.hwmodels.paths import paths
 
 
@@ -11,7 +11,9 @@ class Chip:
         self.hardware, self.main = hardware, hardware.memory
         self.ways = {way[-1].name: way for way in _ways((hardware.memory,))}
         self.memories = {name: way[-1] for name, way in self.ways.items()}
-        self.units = {unit.name: (unit, memory) for memory in self.memories.values() for unit in memory.units}
+        self.units = {
+            unit.name: (unit, _worked_on(way, unit)) for way in self.ways.values() for unit in way[-1].units
+        }
         self.paths = {(path.start, path.end): path for path in paths(hardware)}
         self.clock = max(unit.rate for unit, _ in self.units.values())  # cycles per second
         self.line = max(m.alignment for name in self.memories for m in self.levels_above(name))
@@ -24,6 +26,11 @@ class Chip:
         """Main memory and the caches between it and the first scratchpad on the way to a memory."""
         way = self.ways[name]
         return list(way[: next((k for k, m in enumerate(way) if m.kind == "scratchpad"), len(way))])
+
+
+def _worked_on(way: tuple[Memory, ...], unit: Unit) -> Memory:
+    """A vector or scalar instruction streams its tile through the registers by itself."""
+    return next(m for m in reversed(way) if unit.kind == "matrix" or m.kind != "registers")
 
 
 def _ways(way: tuple[Memory, ...]) -> Iterator[tuple[Memory, ...]]:

@@ -85,7 +85,7 @@ def _check_drivable(core: Core) -> None:
         if any(name != engine.home.name for name in engine.unit.reads):
             raise AkgError(
                 f"the unit {engine.unit.name} reads {', '.join(engine.unit.reads)} and writes "
-                f"{engine.home.name}; code is generated only for vector and scalar units that work in one memory"
+                f"{engine.home.name}; code is generated only for vector and scalar units with one memory"
             )
     if not mapping.is_matrix and core.piping.inner != tuple(plan.tile.values()):
         raise AkgError(

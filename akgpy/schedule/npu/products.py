@@ -29,7 +29,8 @@ class Product:
         self.home, self.unit = mapping.engine.home, mapping.engine.unit
         self.kept, self.reduced = mapping.order_of(mapping.kept), mapping.order_of(mapping.reduced)
         self.outer = tuple(map(min, core.nest.tiles.tile.values(), mapping.problem.extents))
-        self.inner = tuple(map(min, core.piping.inner, self.outer))
+        sizes = enumerate(map(min, core.piping.inner, self.outer))
+        self.inner = tuple(1 if axis in mapping.batch else size for axis, size in sizes)
         self.groups = [mapping.order_of(group) for group in (mapping.rows, mapping.columns, mapping.depth)]
         self.steps = {
             axis: step
@@ -83,7 +84,7 @@ class Product:
     ) -> Ramp:
         own = self.groups[group]
         first = dot(map(start, own), (self.steps[axis] for axis in own))
-        return Ramp(first, tuple(self.steps[axis] * (axis in own) for axis in axes))
+        return Ramp(first, tuple(self.steps[axis] if axis in own else 0 for axis in axes))
 
     def _blocks(self, factor: Factor, held: Held, part: Frame, sides: tuple[int, int], memory: str) -> Matrix:
         axes, every = [*self.groups[sides[0]], *self.groups[sides[1]]], self.core.nest.axes
@@ -193,7 +194,7 @@ class Product:
 
     def _side_share(self) -> tuple[int, int]:
         """An axis, and how much of it each vector core takes, such that no two write one line."""
-        grains, extents = self.core.mapping.grains(), self.core.nest.problem.extents
+        grains, extents = self.core.mapping.grains, self.core.nest.problem.extents
         for axis in self.kept:
             unit = grains[axis]
             if unit and all(
