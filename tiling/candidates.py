@@ -18,6 +18,7 @@ _ROWS, _COLUMNS, _DEPTH, _INNER_ROWS, _INNER_COLUMNS, _BUFFERS, _SPLIT, _BATCH =
 _ONE_SIZE = "these conflict; a block has one size from main memory to this one, but along reduced axes"
 _INNER_RUNGS = 4
 _MOST_RUNGS = 12
+_MOST_RUNGS_ON_NPU = (48, 48, 36, 16)  # by the number of ladders
 _MOST_BATCH = 16
 _AMPLE_BYTES = 1 << 15  # in a scratchpad of this size, the smallest tiles need not be tried
 
@@ -44,6 +45,8 @@ class Candidates:
         self.outer: list[Any] = [1] * count
         self.inner: list[Any] = [1] * count
         room = self._room()
+        ladders = sum(map(bool, (mapping.rows, mapping.columns, mapping.depth)))
+        self.most_rungs = _MOST_RUNGS if mapping.threads else _MOST_RUNGS_ON_NPU[ladders]
         for dimension, axes in ((_ROWS, mapping.rows), (_COLUMNS, mapping.columns), (_DEPTH, mapping.depth)):
             self._place(self.outer, axes, self._outer_ladder(axes, *room[dimension]), dimension)
         self._place(self.outer, mapping.batch, self._outer_ladder(mapping.batch, *room[_BATCH]), _BATCH)
@@ -143,7 +146,11 @@ class Candidates:
         cover = round_up(extent, unit) if self.mapping.is_matrix or self.inner_rules[axis] != FREE else extent
         sizes = [unit << k for k in range((min(most, cover - 1) // unit).bit_length())]
         sizes = sizes or [min(unit, cover)]
-        if fine:
+        if fine and not self.mapping.is_matrix:  # in as many parts as the cores can share evenly
+            cores, fewest = self.mapping.engine.cores, ceil_div(extent, max(most, 1))
+            counts = (n << k for n in {1, max(3, cores // (cores & -cores))} for k in range(cover.bit_length()))
+            sizes = sizes[:1] + [min(cover, round_up(ceil_div(extent, n), unit)) for n in counts if n >= fewest]
+        elif fine:
             sizes += [size * 3 // 2 for size in sizes[1:]]
             sizes = [min(cover, round_up(ceil_div(extent, ceil_div(extent, size)), unit)) for size in sizes]
         if cover <= 2 * most:
@@ -172,11 +179,11 @@ class Candidates:
         is_tight = self.mapping.first.reserved or self.mapping.first.capacity < _AMPLE_BYTES
         rungs = rungs if is_tight else rungs[small:]
         # Both ends stay: the smallest says whether anything fits, and the best is seldom far below the largest.
-        return (
-            rungs
-            if len(rungs) <= _MOST_RUNGS
-            else [*rungs[: -_MOST_RUNGS // 2 : 2], *rungs[-_MOST_RUNGS // 2 :]]
-        )
+        while len(rungs) > self.most_rungs:
+            rungs = [*rungs[: -self.most_rungs // 2 : 2], *rungs[-self.most_rungs // 2 :]]
+            if self.mapping.threads:
+                break
+        return rungs
 
     def _inner_ladder(self, axes: Sequence[int]) -> list[tuple[int, ...]]:
         mapping = self.mapping

@@ -35,16 +35,20 @@ class Stream:
 
     def __init__(self, prices: "Pricing", operands: Iterable[Operand], route: Route, box: Sizes) -> None:
         levels, routes, active = prices.mapping.machine.levels, prices.space.routes, prices.active
-        paths = routes.along(route)
+        paths, line = routes.along(route), levels[-1].line
         near = routes.stores[route[1] if route[0] == routes.main else route[-2]]
         self.nbytes: Any = 0
         self.main_bytes: Any = 0  # of all cores in all steps
         self.once: Any = 0  # the bytes of tiles that never change, and so are loaded once
         missed: Any = 0
+        cold: Any = 0  # after the first round of blocks: it comes from main memory, if only for another core
         for x in operands:
             count = len(x.names) * x.copies
             padded = x.packed_bytes(box, grain(near.alignment))
-            nbytes = np.maximum(x.footprint(box, levels[-1].line)[1] * count, padded)
+            runs, nbytes = x.footprint(box, line)
+            if slack := line - math.gcd(line, *(dim.stride for dim in x.dims[1:])):  # rows start inside lines
+                nbytes = nbytes + runs * slack
+            nbytes = np.maximum(nbytes * count, padded)
             tiles = product(prices.space.counts, x.axes)
             whole = nbytes * math.prod(prices.extents[axis] / box[axis] for axis in x.axes)
             from_main = prices.shares.from_main(whole, x.axes, whole / tiles)
@@ -52,16 +56,20 @@ class Stream:
             if len(x.axes) < len(box) and not x.written:
                 self.once, nbytes = self.once + nbytes * (tiles == 1), nbytes * (tiles > 1)
                 missed = missed + np.minimum(nbytes, from_main / prices.all_steps)
+                cold = cold + nbytes * prices.cold_share(x.axes) if levels[1:] else missed
             else:
-                missed = missed + nbytes
+                missed, cold = missed + nbytes, cold + nbytes
             self.nbytes = self.nbytes + nbytes
         own = min(path.bandwidth for path in paths)
         near_port, port = (min(own, *(level.port_bandwidth for level in x)) for x in (levels[-1:], levels))
         near_share = np.minimum(near_port, levels[-1].bandwidth * levels[-1].instances / active)
         share = np.minimum(port, min(level.bandwidth * level.instances for level in levels) / active)
-        self.alone = missed / port + (self.nbytes - missed) / near_share
-        self.shared = missed / share + (self.nbytes - missed) / near_share  # while all cores do the same
-        self.first = self.shared + self.once / near_share
+        cold = np.maximum(cold, missed * (prices.turns == 1)) if levels[1:] else missed
+        self.alone = cold / port + (self.nbytes - cold) / near_share
+        # While all cores do the same, and that in the first round, when no cache holds anything.
+        self.shared = np.maximum(self.alone, missed / share + (self.nbytes - missed) / near_share)
+        self.cold = np.maximum(self.shared, self.nbytes / port)
+        self.first = self.cold + self.once / port
         self.latency = sum(max(p.latency, levels[0].latency * (routes.main in p[:2])) for p in paths)
         if len(paths) > 1:
             self.latency = self.latency + self.nbytes / own
@@ -112,6 +120,15 @@ class Pricing:
         self.tiles = self.turns * product(self.runs, mapping.kept)  # of the busiest core
         self.steps = self.tiles * self.shares.steps
         self.all_steps = product(counts, range(len(counts)))
+
+    def cold_share(self, axes: frozenset[int]) -> Any:
+        """Of a tensor's tiles in the later rounds of blocks, those that no earlier round has had."""
+        room, share = self.active, 1
+        for axis in reversed(self.mapping.order_of(self.mapping.kept)):
+            together = np.minimum(self.space.counts[axis], room)
+            room = room / together
+            share = share if axis in axes else share * together / self.space.counts[axis]
+        return np.maximum(0, share * self.turns - 1) / np.maximum(1, self.turns - 1)
 
     def _working(self, work: Iterable[Work], box: Sizes) -> tuple[Any, float]:
         """The time of some instructions without their latencies, and those."""
@@ -166,6 +183,12 @@ class Pricing:
         periods = body + after / self.shares.steps, loads.shared, stores.alone, filling / buffers
         backlog = np.minimum(self.steps - 1, buffers) * stores.shared  # it keeps main memory busy at the end
         shared = self.main_seconds + np.maximum(0, loads.latency + body - backlog) + ending
+        # The last round of blocks may be too small to keep main memory busy.
+        last_round = self.shares.blocks / self.active - (self.turns - 1)
+        idle = np.maximum(
+            0, np.maximum(loads.alone, stores.alone) - last_round * (loads.shared + stores.shared)
+        )
+        shared = shared + idle * (self.steps / self.turns)
         return longest(once + (self.steps - 1) * longest(*periods), shared)
 
     def _with_matrix(self) -> Any:
@@ -192,15 +215,31 @@ class Pricing:
         # The inner tile is as deep as its memories allow, and one of its steps is not hidden.
         pieces = count * self._inner_steps(deep)
         working = np.maximum(np.maximum(multiplying, packs), (multiplying + packs + pieces * handing) / buffers)
-        period = longest(working, loads.shared, (loads.latency + loads.shared + working) / buffers)
+        # A loaded tile is free again once its last part is packed, which is some inner steps ahead of the unit.
+        held = np.maximum(packs, working * (1 - buffers / pieces))
+        stages = buffers + buffers / pieces
+
+        def period(fetching: Any) -> Any:
+            rings = (
+                (fetching + loads.latency + held) / buffers,
+                (fetching + loads.latency + packs + multiplying) / stages,
+            )
+            return longest(working, fetching, np.maximum(*rings))
 
         leaving, blocked, tail, streams = self._epilogue()
         self._count([loads, *streams])
-        summing = self.shares.steps * period
+        summing = self.shares.steps * period(loads.shared)
         stalled = np.maximum(summing, self.shares.steps * working + blocked)
         each = np.maximum(leaving, np.where(space.result_buffers > 1, summing, stalled))
         start = loads.latency + loads.first + packs / pieces + handing
-        own = start + summing - period + working + (self.tiles - 1) * each + leaving + tail
+        own = (
+            start
+            + (self.shares.steps - 1) * period(loads.cold)
+            + working
+            + (self.tiles - 1) * each
+            + leaving
+            + tail
+        )
         return longest(own, self.main_seconds + loads.latency + working / pieces + tail)
 
     def _inner_steps(self, deep: Sizes) -> Any:

@@ -143,11 +143,12 @@ class Timing:
                 traffic.start(lane, windows[k], amounts[k], rates[k], residents[k])
             elif end < math.inf:
                 traffic.advance(end)
-                lane = traffic.finish(level)
-                ends[k := at[lane]] = free[lane] = traffic.now
-                done[lane] = max(done[lane], traffic.now + max(latencies[k], self.levels[level].latency))
-                at[lane] += 1
-                ready.append(lane)
+                freed, arrival = traffic.finish(level)
+                ready += freed
+                for lane in freed:
+                    ends[k := at[lane]] = free[lane] = traffic.now
+                    done[lane] = max(done[lane], arrival, traffic.now + latencies[k])
+                    at[lane] += 1
             elif waiting:
                 raise Fault("missing flag: a pipe waits for a flag that is never set")
             else:

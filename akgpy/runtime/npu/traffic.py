@@ -24,6 +24,9 @@ class Traffic:
         self._asked, self._clocks, self._paces = [0.0] * len(levels), [0.0] * len(levels), [1.0] * len(levels)
         self._ports = [min(level.port_bandwidth for level in levels[k:]) for k in range(len(levels))]
         self.main_bytes = 0.0
+        self._windows: dict[int, int] = {}  # of each lane's copy
+        self._fetching: dict[int, list[int]] = {}  # the lane that brings a window, and those that wait for it
+        self._arrivals: dict[int, float] = {}
 
     def start(self, lane: int, window: int, nbytes: float, rate: float, resident: float) -> None:
         """``resident`` is the size of a tensor that was just written, and infinite for any other."""
@@ -40,6 +43,9 @@ class Traffic:
                 self._room[k] -= nbytes
                 while self._room[k] < 0:
                     self._room[k] += held.popitem(last=False)[1]
+        self._windows[lane] = window
+        if level == 0 and self.levels[1:]:
+            self._fetching.setdefault(window, [lane])
         rate = min(rate, self._ports[level])
         self.main_bytes += nbytes * (level == 0)
         heapq.heappush(self._running[level], (self._clocks[level] + nbytes / rate, lane, rate))
@@ -68,9 +74,19 @@ class Traffic:
                 self._clocks[k] += (time - self.now) * pace
             self.now = time
 
-    def finish(self, level: int) -> int:
-        """Returns the copy's lane."""
+    def finish(self, level: int) -> tuple[list[int], float]:
+        """The lanes that are free again, and when their data arrive.
+
+        A cache cannot pass a window on before it has got it, so such a copy ends with the one that brings it.
+        """
         _, lane, rate = heapq.heappop(self._running[level])
         self._asked[level] = self._asked[level] - rate if self._running[level] else 0.0
         self._set_paces()
-        return lane
+        window, arrival = self._windows[lane], self.now + self.levels[level].latency
+        if window not in self._fetching:
+            return [lane], max(arrival, self._arrivals.get(window, 0.0))
+        if self._fetching[window][0] != lane:
+            self._fetching[window].append(lane)
+            return [], arrival
+        self._arrivals[window] = arrival
+        return self._fetching.pop(window), arrival
