@@ -1,5 +1,7 @@
 """``akgpy explain``: why a kernel file is fused and tiled as it is."""
 
+import json
+
 import click
 
 import akgpy
@@ -15,6 +17,7 @@ from akgpy.writing import write_text
 @extents_option
 @click.option("--code/--no-code", default=True, help="Show code and launches, for which TVM must load.")
 @click.option("--html", "page", metavar="OUT", help="Write one self-contained page instead of printing text.")
+@click.option("--trace", metavar="OUT", help="Also write an NPU's simulated timeline for a trace viewer.")
 @json_option
 @reports_errors
 def explain(
@@ -24,16 +27,19 @@ def explain(
     extents: tuple[int, ...],
     code: bool,
     page: str | None,
+    trace: str | None,
     as_json: bool,
 ) -> None:
     """Show the groups of a MindSpore composite file, and why each edge is fused or not.
 
     Then, for each kernel: how full each buffer is, its place on the roofline, its isl sets and schedule, and
-    its code. Nothing is run; all figures but those that NVRTC reports are predicted.
+    its code. Nothing is run; all figures but those that NVRTC reports are predicted or simulated.
     """
     chip, graph = akgpy.hwmodels.load(hardware), kernel_graph(path, extents)
     with naming(path):
         explanation = akgpy.explain(graph, chip, threads=threads, code=code)
+    if trace is not None:
+        write_text(trace, json.dumps(explanation.trace()), inputs=(path, hardware))
     if page is not None:
         write_text(page, explanation.html(), inputs=(path, hardware))
     if as_json:

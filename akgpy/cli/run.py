@@ -25,7 +25,7 @@ _EXIT_CODES = {"ran": 0, "right": 0, "wrong": 1, "refused": BAD_INPUT, "failed":
 @click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
 @click.option("--check", is_flag=True, help="Compare the results with the interpreter's, in float64.")
 @click.option("--hardware", default="host", metavar="NAME_OR_FILE", help="Tile for this, not the host.")
-@click.option("--simulate", is_flag=True, help="Run a GPU's program on the CPU, and do not time it.")
+@click.option("--simulate", is_flag=True, help="Run a GPU's or NPU's program on the CPU, untimed.")
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Use N threads, not all cores.")
 @extents_option
 @json_option

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from akgpy import hwmodels
@@ -20,6 +20,7 @@ from akgpy.tiling.machine import machine
 
 if TYPE_CHECKING:
     from akgpy.report.records import Record
+    from akgpy.runtime.npu.timeline import Timeline
 
 FORMAT_VERSION = 1
 
@@ -27,8 +28,8 @@ FORMAT_VERSION = 1
 class Explanation:
     """Why a graph is fused and tiled as it is. ``str`` gives it as text."""
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
+    def __init__(self, record: Record, timelines: Sequence[Timeline] | None = None) -> None:
+        self._record, self._timelines = record, timelines
 
     def __str__(self) -> str:
         from akgpy.report.text import as_text
@@ -45,6 +46,15 @@ class Explanation:
         """As JSON's types."""
         return {"version": FORMAT_VERSION, **_plain(self._record)}
 
+    def trace(self) -> dict[str, Any]:
+        """The simulated timelines of one call on an NPU, in Chrome's trace format."""
+        from akgpy.runtime.npu.timeline import chrome_trace
+
+        if self._timelines is None:
+            reason = self._record.no_code or self._record.no_usage or f"{self._record.hardware} is no NPU."
+            raise AkgError(f"trace: only an NPU's code has a timeline. {reason}")
+        return chrome_trace(self._timelines)
+
 
 def explain(
     graph: Graph,
@@ -56,10 +66,11 @@ def explain(
 ) -> Explanation:
     """What ``compile`` decides with these options, and why. Nothing is run.
 
-    ``code=False`` leaves out the kernels' code and a GPU's launches, and with them the seconds that importing
-    TVM and compiling CUDA take.
+    ``code=False`` leaves out the kernels' code, a GPU's launches and an NPU's timelines, and with them the
+    seconds that importing TVM, compiling CUDA and simulating take.
     """
     from akgpy.report.gathering import gather
+    from akgpy.report.listings import list_code
 
     chip = hwmodels.load(hardware)
     graph, target = closed_graph(graph, "explain"), machine(chip, threads)
@@ -67,7 +78,10 @@ def explain(
         with contextlib.suppress(AkgError):  # it is planned as it is, and the record says why there is no code
             target = for_cuda(target)
     plan = plan_fusion(graph, target, Given(constants=constant_inputs(graph, constants)))
-    return Explanation(gather(plan, chip, code=code))
+    listing = list_code(plan, chip, wanted=code)
+    is_timed = target.is_npu and all(group in listing.timelines for group in plan.groups)
+    timelines = [listing.timelines[group] for group in plan.groups] if is_timed else None
+    return Explanation(gather(plan, chip, listing), timelines)
 
 
 def closed_graph(graph: object, taker: str) -> Graph:

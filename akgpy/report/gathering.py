@@ -14,21 +14,22 @@ from akgpy.ir.graph import Data, Graph, Tensor
 from akgpy.ir.printing import expressions_text, statement_text
 from akgpy.poly.slices import slice_loops
 from akgpy.report import records
-from akgpy.report.listings import list_code
+from akgpy.report.listings import Listing
 from akgpy.report.polyhedra import pack_levels, polyhedra
+from akgpy.runtime.npu.timeline import Timeline
 from akgpy.schedule.gpu.target import runs_cuda
 from akgpy.tiling.plan import TilePlan
 from akgpy.words import duration
 
 _Namer = Callable[[Tensor], str]
+_MOST_SPANS = 600  # that are drawn for a kernel
 
 
-def gather(plan: FusionPlan, chip: Hardware, *, code: bool) -> records.Record:
+def gather(plan: FusionPlan, chip: Hardware, listing: Listing) -> records.Record:
     machine, graph = plan.machine, plan.program.graph
     groups = {f"setup {k}": group for k, group in enumerate(plan.setup)}
     groups |= {f"kernel {k}": group for k, group in enumerate(plan.groups)}
     gatherer = _Gatherer(plan, chip, groups)
-    listing = list_code(plan, chip, wanted=code)
     return records.Record(
         graph.name,
         chip.name,
@@ -45,11 +46,12 @@ def gather(plan: FusionPlan, chip: Hardware, *, code: bool) -> records.Record:
                 tuple(map(gatherer.part, group.nests)),
                 listing.texts.get(group),
                 listing.launches.get(group, ()),
+                _timeline(listing.timelines[group]) if group in listing.timelines else None,
             )
             for name, group in groups.items()
         ),
         listing.no_code,
-        "CUDA" if runs_cuda(machine) else "TIR",
+        "CUDA" if runs_cuda(machine) else "instructions" if machine.is_npu else "TIR",
         listing.no_usage,
     )
 
@@ -142,6 +144,13 @@ class _Gatherer:
             tuple(_fills(self.chip.memory, 0, tiles)),
             polyhedra(nest, self.plan.machine, name),
         )
+
+
+def _timeline(timeline: Timeline) -> records.TimelineRecord:
+    spans = sorted(timeline.spans([0]), key=lambda span: span.start)
+    shown = round(spans[_MOST_SPANS].start) if len(spans) > _MOST_SPANS else timeline.cycles
+    kept = (replace(span, end=min(span.end, shown)) for span in spans[:_MOST_SPANS])
+    return records.TimelineRecord(timeline.cycles, timeline.busy, tuple(kept), shown)
 
 
 def _roles(graph: Graph) -> dict[Tensor, records.Role]:

@@ -1,4 +1,4 @@
-"""The code of a plan's kernels, and for a GPU its launches. TVM is imported late, since that takes seconds."""
+"""The code of a plan's kernels, with a GPU's launches or an NPU's timelines. TVM is imported late."""
 
 from dataclasses import dataclass, field, replace
 
@@ -7,31 +7,49 @@ from akgpy.fusion.plan import FusionPlan, Group
 from akgpy.hwmodels import Hardware
 from akgpy.report.records import LaunchRecord
 from akgpy.runtime.gpu import nvrtc
+from akgpy.runtime.npu.chip import Chip
+from akgpy.runtime.npu.stream import most_issued
+from akgpy.runtime.npu.timeline import Timeline
 from akgpy.schedule.gpu.target import for_cuda, runs_cuda
+from akgpy.schedule.npu.listing import kernel_text
+from akgpy.schedule.npu.program import schedule_pipes
 from akgpy.schedule.program import build_schedule
 from akgpy.tiling.plan import AHEAD
+
+_MOST_TIMED = 2_000_000  # instructions, which take some seconds
 
 
 @dataclass(frozen=True, slots=True)
 class Listing:
     texts: dict[Group, str] = field(default_factory=dict)
     launches: dict[Group, tuple[LaunchRecord, ...]] = field(default_factory=dict)
+    timelines: dict[Group, Timeline] = field(default_factory=dict)
     no_code: str | None = None
     no_usage: str | None = None
 
 
 def list_code(plan: FusionPlan, chip: Hardware, *, wanted: bool) -> Listing:
-    is_cuda = runs_cuda(plan.machine)
-    if plan.machine.staging is not None and not is_cuda:
-        return Listing(no_code="There is no code: akgpy has no back end yet for NPUs or other such trees.")
     if not wanted:
         return Listing(no_code="The code was not asked for.")
+    if plan.machine.staging is None:
+        return Listing(_tir(plan, chip))
     try:
-        return _cuda(plan) if is_cuda else Listing(_tir(plan, chip))
+        return _cuda(plan) if runs_cuda(plan.machine) else _piped(plan, chip)
     except AkgError as error:
-        if not is_cuda:
-            raise
         return Listing(no_code=f"There is no code: {error}.")
+
+
+def _piped(plan: FusionPlan, chip: Hardware) -> Listing:
+    schedule = schedule_pipes(plan)
+    kernels = dict(zip(plan.setup + plan.groups, schedule.setup + schedule.kernels, strict=True))
+    timelines = {
+        group: Timeline(kernel, Chip(chip))
+        for group, kernel in kernels.items()
+        if sum(most_issued(stage.code) for launch in kernel.launches for stage in launch) <= _MOST_TIMED
+    }
+    missing = f"A kernel of more than {_MOST_TIMED:,} instructions has no timeline here."
+    texts = {group: kernel_text(kernel) for group, kernel in kernels.items()}
+    return Listing(texts, timelines=timelines, no_usage=missing if len(timelines) < len(kernels) else None)
 
 
 def _cuda(plan: FusionPlan) -> Listing:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
-from akgpy.report import phrases
+from akgpy.report import phrases, pipes
 from akgpy.report.flowchart import anchor, flowchart
 from akgpy.report.markup import Content, tag
 from akgpy.report.records import Fill, KernelRecord, Link, NestPart, Node, Record, SlicedPart
@@ -12,7 +12,9 @@ from akgpy.report.roofline import roofline
 from akgpy.words import box, counted, duration
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_PREDICTED = "Every time and every count of bytes is predicted from the hardware tree, unless NVRTC reports it."
+_PREDICTED = (
+    "Every time and count of bytes is predicted or simulated from the hardware tree, unless NVRTC reports it."
+)
 # Longer lists start folded, so that a large graph's page opens on its overview.
 _MOST_OPEN_EDGES, _MOST_OPEN_KERNELS = 16, 4
 
@@ -120,10 +122,17 @@ def _kernel(kernel: KernelRecord, record: Record, slowest: float) -> Element:
             id=anchor(kernel.name),
         ),
         (tag("p", f"{'; '.join(phrases.launch(launch))}.") for launch in kernel.launches),
+        _timeline(kernel),
         code and _folded(f"Code: {counted(len(code), 'line')} of {record.language}", _listing(code)),
         is_open=len(record.kernels) <= _MOST_OPEN_KERNELS,
         class_="kernel",
     )
+
+
+def _timeline(kernel: KernelRecord) -> Iterator[Element]:
+    if kernel.timeline:
+        yield tag("h3", pipes.headline(kernel.timeline))
+        yield tag("div", pipes.as_drawing(kernel.timeline), class_="scrolls", tabindex=0)
 
 
 def _part(part: NestPart | SlicedPart, title: str, *, is_open: bool) -> Element:

@@ -1,10 +1,11 @@
-"""What an explanation holds. The fields are the keys of its JSON, and all but a usage is a prediction."""
+"""What an explanation holds. The fields are the keys of its JSON. All but a usage is predicted or simulated."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from akgpy.fusion.edges import Outcome
 from akgpy.runtime.gpu.nvrtc import Usage
+from akgpy.runtime.npu.timeline import Span
 from akgpy.tiling import TilePlan
 
 Role = Literal["input", "constant", "output", "update", "check", "temporary"]
@@ -124,6 +125,16 @@ class LaunchRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class TimelineRecord:
+    """Of an NPU's kernel on the simulator."""
+
+    cycles: int
+    busy: dict[str, int]  # for each pipe, on the core where that is most
+    spans: tuple[Span, ...]  # of core 0, as far as ``shown_cycles``
+    shown_cycles: int
+
+
+@dataclass(frozen=True, slots=True)
 class KernelRecord:
     name: str
     is_setup: bool  # it runs once for all calls
@@ -131,6 +142,7 @@ class KernelRecord:
     parts: tuple[NestPart | SlicedPart, ...]
     code: str | None
     launches: tuple[LaunchRecord, ...]
+    timeline: TimelineRecord | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,5 +156,5 @@ class Record:
     edges: tuple[Link, ...]
     kernels: tuple[KernelRecord, ...]  # in the order in which they run
     no_code: str | None  # why the kernels have none
-    language: Literal["TIR", "CUDA"]  # of their code
-    no_usage: str | None  # why their launches have none
+    language: Literal["TIR", "CUDA", "instructions"]  # of their code
+    no_usage: str | None  # why their launches have none, or they have no timeline

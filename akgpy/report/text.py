@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from akgpy.report import phrases
+from akgpy.report import phrases, pipes
 from akgpy.report.records import Fill, KernelRecord, NestPart, Record, SlicedPart
 from akgpy.words import box, columns, counted, duration, printable
 
@@ -53,6 +53,8 @@ def _under(title: str, lines: Iterable[str]) -> Iterator[str]:
 def _kernel(kernel: KernelRecord, record: Record) -> Iterator[str]:
     for title, *report in map(phrases.launch, kernel.launches):
         yield from _under(title, report)
+    if kernel.timeline:
+        yield from _under(pipes.headline(kernel.timeline), pipes.as_lines(kernel.timeline))
     for part in kernel.parts:
         title = f"{part.name}: " * (len(kernel.parts) > 1) + f"{part.kind} "
         lines = _nest(part) if isinstance(part, NestPart) else _slices(part)

@@ -4,7 +4,8 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from akgpy.runtime.npu import rules
 from akgpy.runtime.npu.chip import Chip
@@ -16,7 +17,8 @@ from akgpy.schedule.npu.program import PipedKernel
 from akgpy.writing import write_text
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Span:
     """Times are in cycles."""
 
     core: int
@@ -37,6 +39,7 @@ class Timeline:
                 rules.check(stream := Stream(stage.code), chip)
                 self._nests.append((seconds, stage.code, timed := Timing(stream, chip).run()))
                 seconds += timed.seconds
+        self.clock = chip.clock  # cycles per second
         self.cycles = round(seconds * chip.clock)
         self.seconds = seconds + chip.hardware.launch  # with that launch, as in a plan's prediction
         self.main_bytes = round(sum(timed.main_bytes for _, _, timed in self._nests))
@@ -72,27 +75,8 @@ class Timeline:
         return found
 
     def to_dict(self) -> dict[str, Any]:
-        """In Chrome's trace format, with a process for each core and a thread for each pipe."""
-        microseconds, events = 1e6 / self._chip.clock, list[dict[str, Any]]()
-        threads: dict[str, int] = {}
-        lanes: dict[tuple[int, str], None] = {}
-        for core, pipe, start, end, name in self.spans():
-            lanes[core, pipe] = None
-            times = {"ts": start * microseconds, "dur": (end - start) * microseconds}
-            events.append(
-                {"name": name, "ph": "X", "pid": core, "tid": threads.setdefault(pipe, len(threads)), **times}
-            )
-        names = [("process_name", core, 0, f"core {core}") for core in sorted({core for core, _ in lanes})]
-        names += [("thread_name", core, threads[pipe], pipe) for core, pipe in lanes]
-        heads = [
-            {"name": key, "ph": "M", "pid": pid, "tid": tid, "args": {"name": x}} for key, pid, tid, x in names
-        ]
-        about = {
-            "hardware": self._chip.hardware.name,
-            "cycles": self.cycles,
-            "times": "simulated and uncalibrated",
-        }
-        return {"traceEvents": heads + events, "displayTimeUnit": "ns", "otherData": about}
+        """In Chrome's trace format."""
+        return chrome_trace([self])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_text(os.fspath(path), json.dumps(self.to_dict()))
@@ -100,3 +84,26 @@ class Timeline:
     def __str__(self) -> str:
         shares = (f"{pipe} {cycles / max(1, self.cycles):.0%}" for pipe, cycles in self.busy.items())
         return f"{self.cycles:,} simulated cycles; busy: {', '.join(shares)}"
+
+
+def chrome_trace(timelines: Sequence[Timeline]) -> dict[str, Any]:
+    """Kernel after kernel, each after its launch. A core is a process, and a pipe a thread."""
+    events, threads, lanes, now = list[dict[str, Any]](), dict[str, int](), dict[tuple[int, str], None](), 0.0
+    for timeline in timelines:
+        now += timeline.seconds
+        first = now - timeline.cycles / timeline.clock
+        for span in timeline.spans():
+            lanes[span.core, span.pipe] = None
+            start, length = first + span.start / timeline.clock, (span.end - span.start) / timeline.clock
+            place = {"pid": span.core, "tid": threads.setdefault(span.pipe, len(threads))}
+            events.append({"name": span.name, "ph": "X", **place, "ts": start * 1e6, "dur": length * 1e6})
+    names = [("process_name", core, 0, f"core {core}") for core in sorted({core for core, _ in lanes})]
+    names += [("thread_name", core, threads[pipe], pipe) for core, pipe in lanes]
+    heads = [
+        {"name": key, "ph": "M", "pid": pid, "tid": tid, "args": {"name": x}} for key, pid, tid, x in names
+    ]
+    return {
+        "traceEvents": heads + events,
+        "displayTimeUnit": "ns",
+        "otherData": {"times": "simulated, uncalibrated"},
+    }
