@@ -74,8 +74,8 @@ def stored_tensors(
                 reasons[tensor] = Reason(Cause.REDUCTION if how.reducer else Cause.RESULT)
             elif _only_repeats(tensor, own):
                 reasons[tensor] = Reason(Cause.VIEW)
-            elif _must_be_read(tensor, cones[tensor], own.values(), machine):
-                reasons[tensor] = Reason(Cause.MATRIX)
+            elif cause := _for_matrix_unit(tensor, cones[tensor], own.values(), machine):
+                reasons[tensor] = Reason(cause)
             elif tensor in fixed and _is_worth_folding(tensor, cones[tensor], own.values(), fixed):
                 reasons[tensor] = Reason(Cause.CONSTANT)
             else:
@@ -107,13 +107,15 @@ def _only_repeats(tensor: Tensor, places: Collection[int]) -> bool:
     return is_view and tensor.size > tensor.operands[0].size and len(places) <= _MOST_PLACES
 
 
-def _must_be_read(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> bool:
-    """Whether it is a computed factor of an NPU's matrix unit. Of a view, the source is better stored."""
+def _for_matrix_unit(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> Cause | None:
+    """An NPU's copies pad a factor, but cannot compute one. Of a view, the source is better stored."""
     if machine.staging is None or machine.threads or not any(place.in_factor for place in places):
-        return False
-    is_given = cone.is_padded and all(source.dtype == tensor.dtype for source in cone.sources)
+        return None
+    given = [source.dtype for source in cone.sources if cone.is_padded]
+    if given and machine.staging.matrix(given[0].name) and tensor.dtype.itemsize >= given[0].itemsize:
+        return Cause.VIEW if all(place.in_factor for place in places) and len(places) <= _MOST_PLACES else None
     is_view = isinstance(value := tensor.expressions[0], Read) and not value.operands
-    return not is_given and not is_view and machine.staging.matrix(tensor.dtype.name) is not None
+    return Cause.MATRIX if not is_view and machine.staging.matrix(tensor.dtype.name) else None
 
 
 def _is_reused(read: Read, reader: Tensor) -> bool:

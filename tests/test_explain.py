@@ -179,15 +179,15 @@ def test_names_stay_text(tmp_path):
     assert json.loads(command(*options, "--json").stdout)["tensors"][0]["origin"] == f"x{name}"
 
 
-def test_an_npu_has_no_code_and_needs_no_tvm(tmp_path):
+def test_without_code_tvm_is_not_needed(tmp_path):
     script = (
         "import sys, akgpy; assert not {'rich', 'akgpy.report.page'} & set(sys.modules);"
-        f"e = akgpy.explain(akgpy.load({str(LAYER_NORM)!r}), 'ascend910'); e.html(); print(e);"
+        f"e = akgpy.explain(akgpy.load({str(LAYER_NORM)!r}), 'ascend910', code=False); e.html(); print(e);"
         "assert 'tvm' not in sys.modules"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "no back end yet" in done.stdout
+    assert "The code was not asked for." in done.stdout
 
 
 def test_extents_and_threads(tmp_path):

@@ -128,8 +128,3 @@ def test_a_bad_file_is_named(text, message, tmp_path):
     (tmp_path / "plan.json").write_text(text)
     with pytest.raises(AkgError, match=f"plan.json.*{message}"):
         akgpy.compile(product(), plan=tmp_path / "plan.json")
-
-
-def test_there_is_no_code_for_an_npu():
-    with pytest.raises(AkgError, match="only for processors with caches"):
-        akgpy.compile(product(), hardware="ascend910")

@@ -119,7 +119,7 @@ class Pricing:
                 accesses = accesses + use.accesses * (count * x.visits * visits(x.axes))
             touched = touched + x.nbytes * waste
             fetched = fetched + nbytes * (count * visits(x.axes))
-            self.main_bytes = self.main_bytes + self.shares.from_main(x.nbytes * waste, x.axes, nbytes * count)
+            self.main_bytes = self.main_bytes + self.shares.from_main(x, x.nbytes * waste, nbytes * count)
         self.moved = {first.name: fetched}
         supply: Any = first.supply
         if len(levels) > 1:  # the caches above serve all busy cores together

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from akgpy.tiling.candidates import Candidates
+from akgpy.tiling.footprints import Operand
 from akgpy.tiling.limits import FREE, Rule
 from akgpy.tiling.sizes import cut, padded_to, product
 
@@ -52,15 +53,18 @@ class Shares:
         self.steps = product(self.along, mapping.reduced)
         self.blocks = blocks * self.parts
 
-    def from_main(self, size: Any, axes: frozenset[int], each: Any) -> Any:
-        """A tensor's bytes from main memory. Blocks that run together share them through a cache."""
-        mapping = self.grid.mapping
+    def from_main(self, x: Operand, size: Any, each: Any) -> Any:
+        """The bytes from main memory, where one pass over ``x`` takes ``size`` and one tile ``each``.
+
+        Blocks that run together share them through a cache.
+        """
+        mapping, axes = self.grid.mapping, x.axes
         levels = mapping.machine.levels
         again = product(self.counts, [axis for axis in mapping.kept if axis not in axes])
         once = each * product(self.counts, axes)
         if len(levels) == 1:
             return once * again
         once = np.minimum(once, size)
-        if (type(again) is int and again == 1) or np.min(size) <= levels[1].capacity // 2:
+        if (type(again) is int and again == 1) or x.nbytes <= levels[1].capacity // 2:
             return once
         return once * np.maximum(1, again / math.sqrt(mapping.engine.cores))

@@ -51,7 +51,7 @@ class Stream:
             nbytes = np.maximum(nbytes * count, padded)
             tiles = product(prices.space.counts, x.axes)
             whole = nbytes * math.prod(prices.extents[axis] / box[axis] for axis in x.axes)
-            from_main = prices.shares.from_main(whole, x.axes, whole / tiles)
+            from_main = prices.shares.from_main(x, whole, whole / tiles)
             self.main_bytes = self.main_bytes + from_main
             if len(x.axes) < len(box) and not x.written:
                 self.once, nbytes = self.once + nbytes * (tiles == 1), nbytes * (tiles > 1)
