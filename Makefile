@@ -32,6 +32,9 @@ perf: $(VENV)/.has-akgpy $(VENV)/.has-perf $(CUDA)
 	$(BIN)/python perf/gpu_tiles.py --data $(DATA)
 	$(BIN)/python perf/gpu_kernels.py compiler --data $(DATA)
 	$(BIN)/python perf/gpu_kernels.py sectors --data $(DATA)
+	$(BIN)/python perf/npu_kernels.py --data $(DATA)
+	$(BIN)/python perf/npu_tiles.py --data $(DATA)
+	$(BIN)/python perf/npu_zigzag.py
 	$(BIN)/python perf/predictions.py --data $(DATA)
 
 bundles: $(VENV)/.has-akgpy
