@@ -77,7 +77,7 @@ def test_short_rows_waste_their_sectors():
 
 def test_double_buffering_hides_the_copies_on_an_npu():
     one, two = (query(GEMM, sizes=CUBE, dtype="float16", hardware="ascend910", buffers=n) for n in (1, 2))
-    assert two.seconds < 0.8 * one.seconds
+    assert two.seconds < 0.85 * one.seconds  # with one buffer each, l1 still fills while l0a and l0b are used
 
 
 def test_a_small_result_shares_its_reduction():
