@@ -54,6 +54,8 @@ class Mapping:
             machine.staging.matrix(*stored) if is_product else None,
             machine.staging.general(sweep.dtype),
         )
+        if not self.threads:  # any unit moves bits, and ``Routes`` says if one is missing for the rest
+            general = general or machine.staging.general("bool")
         engine = matrix or general
         if engine is None or (general is None and len(problem.sweeps) > 1):
             raise AkgError(f"no unit of this hardware computes this problem in {sweep.dtype}")

@@ -43,6 +43,6 @@ def _priced(
         gpu = pricing.Pricing(space.Space(grid.mapping, grid))
         seconds = np.where(gpu.space.fits() & gpu.lawful, gpu.seconds, np.inf)
         return seconds, lambda at: threaded.Choice(gpu, at).plan(), functools.partial(threaded.refusal, gpu)
-    npu = piped_pricing.Pricing(piped_space.Space(grid.mapping, grid))
-    seconds = np.where(npu.space.fits() & npu.lawful, npu.seconds, np.inf)
+    npu = piped_pricing.priced(piped_space.Space(grid.mapping, grid))
+    seconds = np.where(npu.space.fits() & npu.blocks.lawful, npu.seconds, np.inf)
     return seconds, lambda at: piped_plans.Choice(npu, at).plan(), functools.partial(piped_plans.refusal, npu)

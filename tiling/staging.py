@@ -60,7 +60,9 @@ class Staging:
 
     def general(self, dtype: str) -> Engine | None:
         """The fastest vector or scalar unit. One that lists ``dtype`` goes before one that takes all."""
-        able = [e for e in self.engines if e.unit.kind != "matrix" and dtype in (e.unit.dtypes or [dtype])]
+        able = [e for e in self.engines if e.unit.kind != "matrix"]
+        if self.threads or dtype != "bool":  # an NPU's vector unit has masks
+            able = [e for e in able if dtype in (e.unit.dtypes or [dtype])]
         return max(
             able,
             key=lambda e: (e.unit.kind == "vector", bool(e.unit.dtypes), e.cores * e.rate * e.unit.width),

@@ -13,7 +13,7 @@ from akgpy.tiling.limits import FREE, DoesNotFitError, Rule, impossible, overflo
 from akgpy.tiling.piped.pricing import PIECES, Pricing
 from akgpy.tiling.piped.space import Needs, joined
 from akgpy.tiling.plan import Effort, LevelCost, Piping, Tile, TilePlan
-from akgpy.tiling.problem import Box, ceil_div, points, resized, round_up
+from akgpy.tiling.problem import Box, ceil_div, resized, round_up
 from akgpy.tiling.staging import Store
 
 _MOST_INNER_STEPS = 256  # that are tried along one axis
@@ -23,14 +23,14 @@ def refusal(prices: Pricing, shape: tuple[int, ...]) -> DoesNotFitError:
     """Names the limit that the candidate nearest to fitting breaks."""
     mapping, space = prices.mapping, prices.space
     excess = {name: need / max(space.room[name], 0.5) for name, need in space.needs.items()}
-    worst = np.zeros(shape) + np.where(prices.lawful, 0, np.inf)
+    worst = np.zeros(shape) + np.where(prices.blocks.lawful, 0, np.inf)
     for ratio in excess.values():
         worst = np.maximum(worst, ratio)
     at = Point(shape, int(worst.argmin()))
     outer, inner = (
         dict(zip(mapping.problem.names, at.box(x), strict=True)) for x in (space.outer, space.inner)
     )
-    if not at(prices.lawful):
+    if not at(prices.blocks.lawful):
         return DoesNotFitError(
             f"{mapping.first.name}: the tile {words.box(outer)} must be a whole number of the tiles "
             f"{words.box(inner)} in {mapping.engine.home.name}, keep a scatter's order, and divide the share "
@@ -44,8 +44,8 @@ def refusal(prices: Pricing, shape: tuple[int, ...]) -> DoesNotFitError:
 class Choice:
     def __init__(self, prices: Pricing, at: Point) -> None:
         self.prices, self.at, self.space, self.mapping = prices, at, prices.space, prices.mapping
-        self.outer, self.inner = at.box(prices.outer), at.box(self.space.inner)
-        self.buffers, self.result_buffers = int(at(prices.grid.buffers)), int(at(self.space.result_buffers))
+        self.outer, self.inner = at.box(prices.space.outer), at.box(self.space.inner)
+        self.buffers, self.result_buffers = int(at(prices.buffers)), int(at(self.space.result_buffers))
         self.side: Box = ()
         if self.mapping.is_matrix:
             sums = self.space.sums(self.outer, self.inner, at(self.space.is_stepped)) * self.result_buffers
@@ -61,7 +61,7 @@ class Choice:
 
     def _side_tile(self) -> Box:
         """A part of the inner tile's results: as large as fits, but with a few for the pipes to overlap."""
-        mapping, space, rules = self.mapping, self.space, self.prices.grid.side_rules
+        mapping, space, rules = self.mapping, self.space, self.space.grid.side_rules
         names, extents = mapping.problem.names, mapping.problem.extents
 
         def allowed(axis: int, size: int) -> int:
@@ -92,7 +92,7 @@ class Choice:
 
     def _deepened(self) -> Box:
         """The inner tile, as deep as its scratchpads allow."""
-        inner, rules = self.inner, self.prices.grid.inner_rules
+        inner, rules = self.inner, self.space.grid.inner_rules
         besides = joined(self._sums, self.space.of_side(self.side, self.buffers))
         room = {name: nbytes - besides.get(name, 0) for name, nbytes in self.space.room.items()}
         for axis in self.mapping.depth:
@@ -114,7 +114,7 @@ class Choice:
         if all(store.name != own.name for own in mapping.engine.stores):
             return self.side
         if store.is_registers and not mapping.is_matrix:  # one vector, unless more is demanded
-            lanes, rules = mapping.engine.lanes(mapping.sweep.itemsize, None), self.prices.grid.register_rules
+            lanes, rules = mapping.engine.lanes(mapping.sweep.itemsize, None), self.space.grid.register_rules
             wanted = (math.gcd(size, lanes) if a == mapping.lane else 1 for a, size in enumerate(self.outer))
             return tuple(
                 n if rule == FREE else rule.nearest(n) or n for n, rule in zip(wanted, rules, strict=True)
@@ -124,7 +124,7 @@ class Choice:
     def _staged(self, store: Store) -> list[str]:
         """What it holds a whole tile of."""
         mapping, code, routes, name = self.mapping, self.space.code, self.space.routes, store.name
-        found = [x for x in code.factors if name in routes.factors[not x.axes.isdisjoint(mapping.columns)]]
+        found = [x for x in code.factors if name in self.space.route_of(x)]
         is_working = not mapping.is_matrix or all(name != own.name for own in mapping.engine.stores)
         found += [
             x for x in code.transfers if is_working and name in (routes.outward if x.written else routes.inward)
@@ -152,8 +152,10 @@ class Choice:
     def plan(self) -> TilePlan:
         prices, mapping, at, routes = self.prices, self.mapping, self.at, self.space.routes
         problem, engine, levels = mapping.problem, mapping.engine, mapping.machine.levels
-        covers, runs = prices.shares.covers | prices.covers, at.box(prices.runs)
-        runs = tuple(int(at(prices.shares.along[a])) if a in mapping.reduced else n for a, n in enumerate(runs))
+        covers, runs = prices.blocks.shares.covers | prices.blocks.covers, at.box(prices.blocks.runs)
+        runs = tuple(
+            int(at(prices.blocks.shares.along[a])) if a in mapping.reduced else n for a, n in enumerate(runs)
+        )
         share = tuple(covers.get(axis, count * self.outer[axis]) for axis, count in enumerate(runs))
         boxes = {level.name: self.outer if k else share for k, level in enumerate(levels)}
         boxes |= {store.name: self._box(store) for store in mapping.stores}
@@ -166,19 +168,23 @@ class Choice:
             LevelCost(level.name, above.name, level.share(routes.cores), 0, own[0].moved_bytes, 0, ())
             for above, level in itertools.pairwise(levels)
         ] + own
-        blocks, turns, main_bytes = at(prices.shares.blocks), at(prices.turns), at(prices.main_bytes)
-        seconds = max(costs[0].seconds, at(prices.main_seconds))
-        costs[0] = replace(costs[0], moved_bytes=round(main_bytes * turns / blocks), seconds=seconds)
+        blocks, rounds, main_bytes = (
+            at(prices.blocks.shares.blocks),
+            at(prices.blocks.rounds),
+            at(prices.main_bytes),
+        )
+        seconds = max(costs[0].seconds, main_bytes / levels[0].bandwidth)
+        costs[0] = replace(costs[0], moved_bytes=round(main_bytes * rounds / blocks), seconds=seconds)
 
-        computed = at(prices.points) if self.side else points(self.outer, tuple(range(len(self.outer))))
+        computed = at(prices.points)
         width = math.prod(engine.unit.shape) if self.side else engine.lanes(mapping.sweep.itemsize, None)
         effort = Effort(
             engine.unit.name,
             problem.operations,
             2 * width * engine.rate * engine.cores,
             main_bytes,
-            min(1, math.prod(problem.extents) / (computed * at(prices.all_steps))),
-            blocks / (turns * routes.cores),
+            min(1, math.prod(problem.extents) / (computed * at(prices.blocks.all_steps))),
+            blocks / (rounds * routes.cores),
         )
         busiest = max(at(prices.compute), *(cost.seconds for cost in costs))
         order = (*mapping.order_of(mapping.kept), *mapping.order_of(mapping.reduced))

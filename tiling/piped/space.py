@@ -83,14 +83,16 @@ class Space:
         return needs
 
     def of_factors(self, outer: Sizes, inner: Sizes, buffers: Any) -> Needs:
-        needs, mapping = defaultdict[str, Any](int), self.mapping
+        needs = defaultdict[str, Any](int)
         for x in self.code.factors:
-            is_right = not x.axes.isdisjoint(mapping.columns)
-            *route, last = self.routes.factors[is_right]
+            *route, last = self.route_of(x)
             self._along(needs, tuple(route), x, outer, buffers)
             blocks = padded_to(self.as_matrix(x, inner), self.routes.stores[last].alignment)
             needs[last] = needs[last] + blocks * buffers
         return needs
+
+    def route_of(self, factor: Operand) -> Route:
+        return self.routes.factors[not factor.axes.isdisjoint(self.mapping.columns)]
 
     def as_matrix(self, x: Operand, box: Sizes) -> Any:
         """The bytes of a factor as a matrix unit takes it: in whole blocks, with its windows spread out."""
