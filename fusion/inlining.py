@@ -7,6 +7,7 @@ from akgpy import ops
 from akgpy.fusion.axes import without_quotients
 from akgpy.fusion.describing import is_constant
 from akgpy.fusion.layouts import Layout, temporary_layouts
+from akgpy.fusion.piped.matrices import unreadable_factors
 from akgpy.fusion.reasons import Cause, Reason
 from akgpy.fusion.storing import stored_tensors
 from akgpy.ir import expr, walk
@@ -68,10 +69,18 @@ def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machi
         tensor: given.layouts[k] for k, tensor in enumerate(graph.inputs + graph.outputs) if k in given.layouts
     }
     layouts |= {new: layouts[old] for old, new in graph.updates if old in layouts}
-    layouts |= temporary_layouts(graph, stored, results, layouts, machine)
-    inliner = _Inliner(stored, reasons, layouts)
-    for tensor in graph.tensors:
-        inliner.add(tensor)
+
+    def inlined() -> _Inliner:
+        done = _Inliner(stored, reasons, layouts | temporary_layouts(graph, stored, results, layouts, machine))
+        for tensor in graph.tensors:
+            done.add(tensor)
+        return done
+
+    inliner = inlined()
+    if machine.is_npu and (factors := set(unreadable_factors(graph, inliner.bodies, inliner.peek, machine))):
+        stored |= factors
+        reasons |= dict.fromkeys(factors, Reason(Cause.MATRIX))
+        inliner = inlined()
 
     buffers = inliner.buffers
     arguments = {buffers[t]: k for k, t in enumerate([*graph.inputs, *graph.outputs, *constants])}
@@ -99,7 +108,7 @@ def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machi
         frozenset(alone),
         frozenset(fixed),
         buffers,
-        layouts,
+        inliner.layouts,
         graph,
         {tensor: reason for tensor, reason in reasons.items() if tensor in buffers},
         inliner.inlined,
@@ -164,6 +173,10 @@ class _Inliner:
             self._store(tensor, expressions[0])
         else:
             self.bodies[tensor] = expressions[0]
+
+    def peek(self, reader: Tensor, value: Expr) -> Expr:
+        """What a part of an added tensor's expression has become."""
+        return self._inlined(reader, [value], reader.domain)[0]
 
     def _buffer(self, tensor: Tensor) -> Tensor:
         return self.buffers.setdefault(tensor, buffer(tensor.size, tensor.dtype, tensor.origin))

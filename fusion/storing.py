@@ -72,10 +72,10 @@ def stored_tensors(
         elif isinstance(how, Compute):
             if tensor in stored:
                 reasons[tensor] = Reason(Cause.REDUCTION if how.reducer else Cause.RESULT)
-            elif _only_repeats(tensor, own):
+            elif _only_repeats(tensor, own) or _is_padded_by_copies(
+                tensor, cones[tensor], own.values(), machine
+            ):
                 reasons[tensor] = Reason(Cause.VIEW)
-            elif cause := _for_matrix_unit(tensor, cones[tensor], own.values(), machine):
-                reasons[tensor] = Reason(cause)
             elif tensor in fixed and _is_worth_folding(tensor, cones[tensor], own.values(), fixed):
                 reasons[tensor] = Reason(Cause.CONSTANT)
             else:
@@ -107,15 +107,13 @@ def _only_repeats(tensor: Tensor, places: Collection[int]) -> bool:
     return is_view and tensor.size > tensor.operands[0].size and len(places) <= _MOST_PLACES
 
 
-def _for_matrix_unit(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> Cause | None:
-    """An NPU's copies pad a factor, but cannot compute one. Of a view, the source is better stored."""
-    if machine.staging is None or machine.threads or not any(place.in_factor for place in places):
-        return None
-    given = [source.dtype for source in cone.sources if cone.is_padded]
-    if given and machine.staging.matrix(given[0].name) and tensor.dtype.itemsize >= given[0].itemsize:
-        return Cause.VIEW if all(place.in_factor for place in places) and len(places) <= _MOST_PLACES else None
-    is_view = isinstance(value := tensor.expressions[0], Read) and not value.operands
-    return Cause.MATRIX if not is_view and machine.staging.matrix(tensor.dtype.name) else None
+def _is_padded_by_copies(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> bool:
+    """Whether it is a padded factor of an NPU's matrix unit."""
+    if machine.staging is None or machine.threads or not cone.is_padded or len(places) > _MOST_PLACES:
+        return False
+    given = [x for x in cone.sources if machine.staging.matrix(x.dtype.name)]
+    is_exact = bool(given) and tensor.dtype.itemsize >= given[0].dtype.itemsize
+    return is_exact and all(place.in_factor for place in places)
 
 
 def _is_reused(read: Read, reader: Tensor) -> bool:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from akgpy.hwmodels.model import Hardware, Memory
+from akgpy.hwmodels.model import Hardware, Memory, Unit
 
 _ROLES = ("left", "right", "result")
 _LONGEST_GRAIN = 32  # a coarser alignment is that of a block of several rows, such as a matrix unit's
@@ -28,6 +28,17 @@ def grain(alignment: int) -> int:
     return math.gcd(alignment, _LONGEST_GRAIN)
 
 
+def cores_under(memory: Memory) -> int:
+    """Those that share one instance of it."""
+    return max((child.count * cores_under(child) for child in memory.children), default=1)
+
+
+def unit_label(hardware: Hardware, memory: Memory, unit: Unit) -> str:
+    """Its name, and before that its memory's if another unit has the same."""
+    namesakes = [other for own in hardware.memory.walk() for other in own.units if other.name == unit.name]
+    return f"{memory.name}.{unit.name}" if namesakes[1:] else unit.name
+
+
 def paths(hardware: Hardware) -> tuple[Path, ...]:
     main = hardware.memory.name
     found = {(path.start, path.end): path for path in _of_tree(hardware.memory, main, is_addressed=False)}
@@ -45,7 +56,11 @@ def _of_tree(memory: Memory, main: str, *, is_addressed: bool) -> Iterator[Path]
     for child in memory.children:
         if is_managed := is_addressed or child.kind == "scratchpad":
             roles = set(memory.holds or _ROLES) & set(child.holds or _ROLES)
-            speed = min(memory.port_bandwidth, memory.bandwidth / child.count) if is_addressed else math.inf
+            speed = (
+                min(memory.port_bandwidth, memory.bandwidth / (child.count * cores_under(child)))
+                if is_addressed
+                else math.inf
+            )
             if roles:
                 yield Path(name, child.name, speed, memory.latency * is_addressed)
             if "result" in roles:

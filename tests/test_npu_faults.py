@@ -10,6 +10,7 @@ from akgpy import hwmodels
 from akgpy.fusion import fuse
 from akgpy.ir.affine import affine
 from akgpy.runtime.npu import simulation
+from akgpy.runtime.npu.memories import Actor, RefusalError, Shared
 from akgpy.runtime.npu.stream import Fault
 from akgpy.schedule.npu.instructions import Compute, Copy, Loop, Matrix, Multiply, Pipe, Signal
 from akgpy.schedule.npu.program import schedule_pipes
@@ -101,7 +102,9 @@ def test_a_memory_smaller_than_planned_overflows(case, memory):
     program = Planted(case)
     own = [x for x in program.stage.code.buffers if x.memory == memory]
     size = max(x.address + x.nbytes * x.copies for x in own)
-    with pytest.raises(Fault, match=f"overflow: it reaches byte {size} of {memory}, which has {size - 1}"):
+    with pytest.raises(
+        Fault, match=f"overflow: it reaches byte {size} of {memory}, where a core has {size - 1}"
+    ):
         program.run(chip=hwmodels.changed(program.chip, {f"{memory}.capacity": size - 1}))
 
 
@@ -178,3 +181,24 @@ def test_two_cores_in_one_line_or_one_element():
     store = program.first(Copy, lambda x: x.target.buffer.tensor)
     with pytest.raises(Fault, match="missing flag: core 0 is writing the same bytes"):
         program.run_with(store, target=store.target._replace(offset=affine(0)))
+
+
+def test_cores_that_share_a_scratchpad_share_its_bytes():
+    program = Planted("vector")
+    shared = program.chip
+    l2 = shared.memory.children[0]
+    ub = l2.children[1].model_copy(update={"count": 1, "units": ()})
+    below = l2.children[1].model_copy(update={"name": "registers", "kind": "registers"})
+    l2 = l2.model_copy(update={"children": (l2.children[0], ub.model_copy(update={"children": (below,)}))})
+    chip = shared.model_copy(update={"memory": shared.memory.model_copy(update={"children": (l2,)})})
+    with pytest.raises(Fault, match=r"overflow: it reaches byte .* of ub, where a core has 4096"):
+        program.run(chip=chip)
+
+
+def test_a_write_after_two_cores_have_read():
+    tensor, whole = Shared(4, cores=2, pipes=1, is_read=True), lambda stamps: (stamps, ...)
+    first, second = (Actor(core, 0, [1], ["pipe"]) for core in (0, 1))
+    tensor.touch(whole, first, writes=False)
+    tensor.touch(whole, second, writes=False)
+    with pytest.raises(RefusalError, match="core 0 is reading the same bytes"):
+        tensor.touch(whole, second, writes=True)

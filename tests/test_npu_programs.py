@@ -210,3 +210,64 @@ def test_names_in_a_tree_stay_text(tmp_path):
     program = simulated(lambda a: a @ a + 1, a, hardware=hwmodels.load(tmp_path / "chip.yaml"))
     np.testing.assert_array_equal(program(a)[0], a.astype("f8") @ a.astype("f8") + 1)
     assert not any(line.startswith("#") for line in program.kernels[0].source.splitlines())
+
+
+@pytest.mark.parametrize("index", [np.array([1]), np.array(3)])
+def test_one_scattered_row_that_starts_inside_a_line(index):
+    def function(x, index, row):
+        z = x.copy()
+        z[index] = row
+        return z
+
+    x, row = normal((5, 301), 301)
+    np.testing.assert_array_equal(simulated(function, x, index, row)(x, index, row)[0], function(x, index, row))
+
+
+def test_units_with_one_name(tmp_path):
+    (tmp_path / "chip.yaml").write_text(SYSTOLIC.read_text().replace("name: array", "name: vector"))
+    a = whole_numbers(random.Random(0), (40, 40), BFLOAT16)
+    program = simulated(lambda a: a @ a + 1, a, hardware=tmp_path / "chip.yaml")
+    np.testing.assert_array_equal(program(a)[0], a.astype("f8") @ a.astype("f8") + 1)
+    assert {"sram.vector", "sums.vector"} <= set(program.kernels[0].timeline.busy)
+
+
+@pytest.mark.parametrize("hardware", ["ascend910", "ascend910b"])
+def test_small_matrices_are_multiplied_in_stacks(hardware):
+    a = whole_numbers(random.Random(0), (5001, 3, 3), "f2")
+    program = simulated(np.matmul, a, a, hardware=hardware)
+    np.testing.assert_array_equal(program(a, a)[0], a @ a)
+    assert program.kernels[0].timeline.cycles < 2 * len(a)  # one at a time, each would wait for its copies
+
+
+def _spread(x):
+    z = np.zeros((*x.shape[:2], 2 * x.shape[2], 2 * x.shape[3]), x.dtype)
+    z[:, :, ::2, ::2] = x
+    return z
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+@pytest.mark.parametrize(
+    "enlarged",
+    [_spread, lambda x: x.repeat(2, 2).repeat(2, 3), lambda x: np.pad(x, 1, constant_values=2)[1:-1, 1:-1]],
+)
+def test_a_factor_that_copies_cannot_make_is_stored_for_the_cube(enlarged, padding):
+    rng = random.Random(0)
+    x, w = whole_numbers(rng, (2, 16, 7, 9), "f2"), whole_numbers(rng, (24, 16, 3, 3), "f2")
+    program = simulated(lambda x, w: layers.convolve(enlarged(x), w, 1, padding), x, w)
+    expected = convolution(enlarged(x), w, (1, 1), (padding,) * 2, (1, 1), 1)
+    np.testing.assert_array_equal(program(x, w)[0], expected)
+    assert "matrix" in program.kernels[-1].arithmetic
+
+
+def test_argmax_compares_its_positions_in_vectors():
+    (x,) = normal((64, 1000))
+    program = simulated(lambda x: x.argmax(1), x)
+    np.testing.assert_array_equal(program(x)[0], x.argmax(1))
+    assert sum(program.kernels[0].arithmetic["scalar"].values()) == len(x)
+
+
+def test_a_matrix_unit_alone_shares_no_reduction(tmp_path):
+    (tmp_path / "chip.yaml").write_text("version: 1\nextends: ascend910b\nremove: [ub]\n")
+    a = whole_numbers(random.Random(0), (16, 40_000), "f2")
+    program = simulated(lambda a: a.astype("f4") @ a.T.astype("f4"), a, hardware=tmp_path / "chip.yaml")
+    np.testing.assert_array_equal(program(a)[0], a.astype("f8") @ a.T)

@@ -114,3 +114,16 @@ def test_what_has_no_timeline():
     assert "has no timeline here" in str(akgpy.explain(huge, "ascend910"))
     with pytest.raises(akgpy.AkgError, match="only an NPU's kernel has a timeline"):
         _ = akgpy.compile(zeros(np.exp, 8)).kernels[0].timeline
+
+
+@pytest.mark.parametrize("counts", [(8, 1), (1, 8), (2, 4)])
+def test_cores_share_a_scratchpads_bandwidth_wherever_they_fan_out(counts):
+    memory = {"units": [{"name": "vector", "kind": "vector", "width": 256, "rate": 1e9}]}
+    for name, count, speed in (("l1", counts[1], 1e12), ("l2", counts[0], 1e12), ("l3", 1, 2e10)):
+        own = {"name": name, "kind": "scratchpad", "count": count, "capacity": 1 << 20, "bandwidth": speed}
+        memory = {"children": [own | memory]}
+    main = {"name": "main", "kind": "main", "capacity": 1 << 30, "bandwidth": 1e13}
+    chip = hwmodels.Hardware.model_validate({"name": "deep", "memory": main | memory})
+    assert kernel_of(zeros(lambda x: x + 1, 1 << 20), chip).timeline.busy["l3>l2"] == pytest.approx(
+        4 * 2**20 / 20, rel=0.01
+    )

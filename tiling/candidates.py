@@ -19,7 +19,7 @@ _ONE_SIZE = "these conflict; a block has one size from main memory to this one, 
 _INNER_RUNGS = 4
 _MOST_RUNGS = 12
 _MOST_RUNGS_ON_NPU = (48, 48, 36, 16)  # by the number of ladders
-_MOST_BATCH = 16
+_MOST_BATCH = 256
 _AMPLE_BYTES = 1 << 15  # in a scratchpad of this size, the smallest tiles need not be tried
 
 
@@ -50,10 +50,9 @@ class Candidates:
         for dimension, axes in ((_ROWS, mapping.rows), (_COLUMNS, mapping.columns), (_DEPTH, mapping.depth)):
             self._place(self.outer, axes, self._outer_ladder(axes, *room[dimension]), dimension)
         self._place(self.outer, mapping.batch, self._outer_ladder(mapping.batch, *room[_BATCH]), _BATCH)
-        takes_one = mapping.is_matrix or self.has_workers  # step of a batch at a time
         for axis in range(count):
             pinned = self.inner_rules[axis].pinned
-            self.inner[axis] = pinned or (1 if axis in mapping.batch and takes_one else self.outer[axis])
+            self.inner[axis] = pinned or (1 if axis in mapping.batch and self.has_workers else self.outer[axis])
         if self.has_workers:
             self._place(self.inner, mapping.rows, self._inner_ladder(mapping.rows), _INNER_ROWS)
             self._place(self.inner, mapping.columns, self._inner_ladder(mapping.columns), _INNER_COLUMNS)

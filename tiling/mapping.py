@@ -78,6 +78,7 @@ class Mapping:
         if not self.threads:
             is_plain = problem.code.is_plain if problem.code else len(problem.sweeps) == 1
             self.routes = Routes(machine, engine, general, is_plain=is_plain)
+            self.splittable = self.splittable if general else []  # nothing could merge the states
 
         is_streaming = bool(self.threads) and not sweep.factors and not sweep.ordered
         self.has_teams = (
@@ -154,9 +155,10 @@ class Mapping:
         states = {nbytes for reduction in reductions for nbytes in reduction.part_bytes}
         for axis in (*self.kept, *self.splittable):
             units = [line // math.gcd(line, n) for n in states if [axis] == self.kept[-1:]]
-            for dims in (x.dims for x in written if axis in x.axes or axis in self.kept):
+            for x in (x for x in written if axis in x.axes or axis in self.kept):
+                dims, is_scattered = x.dims, bool(self.sweep.ordered) or None in x.strides
                 k = next((k for k, dim in enumerate(dims) if any(a == axis for _, a in dim.terms)), None)
-                if k is None or self.sweep.ordered or any(dim.stride % line for dim in dims[k + 1 :]):
+                if k is None or is_scattered or any(dim.stride % line for dim in dims[k + 1 :]):
                     found[axis] = None
                     break
                 units.append(line // math.gcd(line, dims[k].stride))

@@ -34,6 +34,7 @@ class Engine:
     cores: int
     stores: tuple[Store, ...]  # parents first
     home: Store  # of its results
+    label: str  # which no other unit of the tree has
 
     def lanes(self, itemsize: int, threads: Threads | None) -> int:
         width = self.unit.width if self.unit.kind == "vector" else 0
@@ -94,8 +95,9 @@ def staging(
                 for name in paths
                 if name in roles
             }
+            home, label = stores[path[-1].name], copies.unit_label(hardware, path[-1], unit)
             engines.append(
-                Engine(unit, unit.rate * unit.count, cores or count, (*stores.values(),), stores[path[-1].name])
+                Engine(unit, unit.rate * unit.count, cores or count, (*stores.values(),), home, label)
             )
     return Staging(tuple(engines), hardware.threads, copies.paths(hardware))
 

@@ -10,7 +10,7 @@ from akgpy.fusion.piped.operations import Action, Factor, Operation, TileProgram
 from akgpy.fusion.sweeps import Sweep
 from akgpy.ir import dtypes, expr, walk
 from akgpy.ir.affine import Affine, Iter
-from akgpy.ir.dtypes import DType
+from akgpy.ir.dtypes import INT64, DType
 from akgpy.ir.expr import Apply, Bitcast, Cast, Const, Expr, Guard, Position, Read, Select
 from akgpy.ir.graph import Tensor
 from akgpy.ir.reducers import SUM, ArgBest, CompensatedSum, Fold, OfStates, Reducer
@@ -228,7 +228,10 @@ class _Lowering:
         if isinstance(reducer, ArgBest):
             best = fold("max" if reducer.largest else "min", value)
             is_best = value.equals(self._variable(best)) | expr.apply("ne", value, value)
-            state: tuple[Value, ...] = best, fold("min", expr.where(is_best, statement.values[1], 2**63 - 1))
+            at = statement.values[1]
+            at = subscripts.computed(at.affines[0]) if isinstance(at, Position) else at  # in 32 bits, if it can
+            first = self._variable(fold("min", expr.where(is_best, at, dtypes.extremes(at.dtype)[1])))
+            state: tuple[Value, ...] = best, self._held(self._evaluate(expr.cast(first, INT64)))
         else:
             assert isinstance(reducer, Fold), "an NPU takes a softmax in several sweeps"
             is_product = isinstance(value, Apply) and value.primitive == "mul" and value not in self.known

@@ -1,15 +1,17 @@
 """The products that an NPU's matrix unit takes. Its factors come straight from memory, at most padded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from akgpy.fusion.axes import simplest_axes
 from akgpy.fusion.describing import factors
 from akgpy.ir import dtypes, expr
-from akgpy.ir.affine import Affine
+from akgpy.ir.affine import Affine, affine, dot
 from akgpy.ir.expr import Apply, Cast, Const, Expr, Guard, Read
+from akgpy.ir.graph import Compute, Graph, Tensor, row_major
 from akgpy.ir.reducers import SUM
 from akgpy.ir.statements import Statement
 from akgpy.tiling.machine import Machine
@@ -70,3 +72,46 @@ def with_plain_factors(statements: Sequence[Statement], machine: Machine) -> tup
         return replace(statement, values=(wide[0] * wide[1],)) if wide else statement
 
     return tuple(map(plain, statements))
+
+
+def unreadable_factors(
+    graph: Graph, inlined: Collection[Tensor], resolve: Callable[[Tensor, Expr], Expr], machine: Machine
+) -> Iterator[Tensor]:
+    """The ``inlined`` tensors that keep a product from a matrix unit, and would not if they were stored."""
+    assert machine.staging is not None
+    for product in graph.tensors:
+        how = product.definition
+        if not isinstance(how, Compute) or how.reducer != SUM or not product.size:
+            continue
+        value, running = how.values[0], frozenset(axis for axis in product.domain if axis.extent > 1)
+        address = dot(map(affine, product.axes), row_major(product.shape))
+        probe = Statement(product, address, running, (value,), SUM, running.intersection(how.reduced))
+        if not isinstance(value, Apply) or value.primitive != "mul":
+            continue
+        (whole,), _ = simplest_axes([replace(probe, values=(resolve(product, value),))])
+        if not factors(whole) or matrix_factors(whole, machine):
+            continue
+        roots = [_behind_views(factor, inlined) for factor in value.args]
+        if (
+            roots[0]
+            and roots[1]
+            and roots[0].dtype == roots[1].dtype
+            and machine.staging.matrix(roots[0].dtype.name)
+        ):
+            for root, factor in zip(filter(None, roots), value.args, strict=True):
+                (own,), _ = simplest_axes([replace(probe, values=(resolve(product, factor),))])
+                if root in inlined and not ((x := as_padded(own.values[0])) and x.read.dtype == root.dtype):
+                    yield root
+
+
+def _behind_views(value: Expr, inlined: Collection[Tensor]) -> Tensor | None:
+    """The tensor that a value is taken from, by linear subscripts and conversions that widen."""
+    found = None
+    while True:
+        while isinstance(value, Cast) and value.args[0].dtype.itemsize < value.dtype.itemsize:
+            value = value.args[0]
+        if not isinstance(value, Read) or (found and not all(index.is_linear for index in value.affines)):
+            return found
+        if (found := value.tensor) not in inlined:
+            return found
+        value = found.expressions[0]

@@ -10,7 +10,7 @@ import numpy as np
 from akgpy import words
 from akgpy.tiling.grid import Point
 from akgpy.tiling.limits import FREE, DoesNotFitError, Rule, impossible, overflow
-from akgpy.tiling.piped.pricing import PIECES, Pricing
+from akgpy.tiling.piped.pricing import Pricing, largest_piece
 from akgpy.tiling.piped.space import Needs, joined
 from akgpy.tiling.plan import Effort, LevelCost, Piping, Tile, TilePlan
 from akgpy.tiling.problem import Box, ceil_div, resized, round_up
@@ -79,7 +79,7 @@ class Choice:
         # Where the factors' blocks lie in the same memory, half of what is free is left for their depth.
         before = {name: self.at(nbytes) for name, nbytes in space.before_side.items()}
         room = {name: (n - before[name]) / 2 if name in before else n for name, n in space.room.items()}
-        most, grains = math.prod(live) / (PIECES * max(1, space.routes.sides)), mapping.grains
+        most, grains = largest_piece(math.prod(live), space.routes.sides), mapping.grains
         for axis in mapping.order_of(mapping.kept):
             while not (fits := _fits(space.of_side(box, self.buffers), room)) or math.prod(box) > most:
                 half, unit = ceil_div(box[axis], 2), grains[axis] or 1

@@ -20,13 +20,19 @@ from akgpy.tiling.piped.space import Space
 from akgpy.tiling.piped.streams import Stream
 from akgpy.tiling.sizes import cut, padded_to, product
 
-PIECES = 4  # in which a product's results leave, unless they must be smaller to fit
+_PIECES = 4  # in which a product's results leave, unless they must be smaller to fit
+_LEAST_PIECE = 4096  # results; a smaller one would gain less than the latency of its store
 _TIE = 0.02  # of the other chains, added to the longest: two that are nearly as long hold each other up
 _SLACK = 1.5  # pieces are found by halving, so on average they leave a third of their room unused
 
 
 def _longest(*chains: Any) -> Any:
     return functools.reduce(np.maximum, chains) * (1 - _TIE) + _TIE * sum(chains)
+
+
+def largest_piece(results: Any, sides: int) -> Any:
+    """Of an inner tile's results: there should be a few for each vector core, so that its pipes overlap."""
+    return np.maximum(_LEAST_PIECE, results / (_PIECES * max(1, sides)))
 
 
 def priced(space: Space) -> "Pricing":
@@ -203,7 +209,9 @@ class _OfMatrices(Pricing):
         self.filling.setdefault(name, tiles * np.maximum(loads.alone, stores.alone) / sides)
 
         room = np.maximum(1, space.room[name] - space.before_side.get(name, 0))
-        pieces = np.maximum(PIECES * sides, _SLACK * space.of_side(self.blocks.live, self.buffers)[name] / room)
+        count, results = space.inner_tiles(space.outer, space.inner), product(self.blocks.live, mapping.kept)
+        pieces = np.maximum(count * sides, results / largest_piece(results / count, sides))
+        pieces = np.maximum(pieces, _SLACK * space.of_side(self.blocks.live, self.buffers)[name] / room)
         seconds, latency = self._working(space.code.work)
         working = (seconds + pieces * latency) / sides
         ring = (pieces * np.maximum(hops, stores.latency) + stores.alone) / sides + working

@@ -96,30 +96,25 @@ class Space:
 
     def as_matrix(self, x: Operand, box: Sizes) -> Any:
         """The bytes of a factor as a matrix unit takes it: in whole blocks, with its windows spread out."""
-        rows, columns, depth = self.sides(box)
+        layers, rows, columns, depth = self.sides(box)
         own = rows if x.axes.isdisjoint(self.mapping.columns) else columns
-        return own * depth * (x.itemsize * len(x.names) * x.copies)
+        return layers * own * depth * (x.itemsize * len(x.names) * x.copies)
 
     def sides(self, box: Sizes) -> list[Any]:
-        """The rows, columns and depth of a box, in whole blocks."""
+        """The layers, rows, columns and depth of a box, in whole blocks."""
         mapping = self.mapping
         groups = zip((mapping.rows, mapping.columns, mapping.depth), mapping.engine.unit.shape, strict=True)
-        return [padded_to(product(box, group), size) for group, size in groups]
+        return [product(box, mapping.batch), *(padded_to(product(box, group), size) for group, size in groups)]
 
     def sums(self, outer: Sizes, inner: Sizes, is_stepped: Any) -> Any:
         """Where a tile takes several steps, the sums of all its inner tiles wait."""
-        rows, columns, _ = self.sides(inner)
-        each = padded_to(rows * columns * self.mapping.sweep.reductions[0].state_bytes, self._home_alignment)
+        nbytes = math.prod(self.sides(inner)[:3]) * self.mapping.sweep.reductions[0].state_bytes
+        each = padded_to(nbytes, self.mapping.engine.home.alignment)
         count = self.inner_tiles(outer, inner)
         return each if type(count) is int and count == 1 else each * np.where(is_stepped, count, 1)
 
-    @property
-    def _home_alignment(self) -> int:
-        return self.mapping.engine.home.alignment
-
     def inner_tiles(self, outer: Sizes, inner: Sizes) -> Any:
-        sides = (a for a in (*self.mapping.rows, *self.mapping.columns) if outer[a] is not inner[a])
-        return math.prod(cut(outer[a], inner[a]) for a in sides) * product(outer, self.mapping.batch)
+        return math.prod(cut(outer[a], inner[a]) for a in self.mapping.kept if outer[a] is not inner[a])
 
     def fits(self) -> Any:
         fitting = self.lawful

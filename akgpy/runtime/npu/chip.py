@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from akgpy.hwmodels import Hardware, Memory, Unit
-from akgpy.hwmodels.paths import paths
+from akgpy.hwmodels.paths import paths, unit_label
+from akgpy.schedule.npu.instructions import CoreCode
 
 
 class Chip:
@@ -12,7 +13,14 @@ class Chip:
         self.ways = {way[-1].name: way for way in _ways((hardware.memory,))}
         self.memories = {name: way[-1] for name, way in self.ways.items()}
         self.units = {
-            unit.name: (unit, _worked_on(way, unit)) for way in self.ways.values() for unit in way[-1].units
+            unit_label(hardware, way[-1], unit): (unit, _worked_on(way, unit))
+            for way in self.ways.values()
+            for unit in way[-1].units
+        }
+        self._cores = {
+            unit_label(hardware, memory, unit): self.instances(name)
+            for name, memory in self.memories.items()
+            for unit in memory.units
         }
         self.paths = {(path.start, path.end): path for path in paths(hardware)}
         self.clock = max(unit.rate for unit, _ in self.units.values())  # cycles per second
@@ -21,6 +29,13 @@ class Chip:
     def instances(self, name: str) -> int:
         way = self.ways[name]
         return way[-1].count * (self.instances(way[-2].name) if way[1:] else 1)
+
+    def capacities(self, code: CoreCode) -> dict[str, int]:
+        """What each of the code's cores has of each memory. Cores beyond the tree's bring their own."""
+        cores = min(
+            [code.core.extent, *(self._cores.get(x.pipe.name, code.core.extent) for x in code.instructions)]
+        )
+        return {name: x.capacity // -(-cores // self.instances(name)) for name, x in self.memories.items()}
 
     def levels_above(self, name: str) -> list[Memory]:
         """Main memory and the caches between it and the first scratchpad on the way to a memory."""

@@ -28,7 +28,7 @@ def of_unit(work: Compute | Multiply, issued: Issued, chip: Chip) -> tuple[Any, 
     rate = unit.rate * unit.count
     if isinstance(work, Multiply):
         return math.prod(
-            -(-n // size) for n, size in zip(issued.shape, unit.shape, strict=True)
+            -(-n // size) for n, size in zip(issued.shape, (1, *unit.shape), strict=True)
         ) / rate, unit.latency
     if unit.kind == "scalar":
         count = math.prod(issued.shape) * cycles(work.operation)

@@ -12,7 +12,7 @@ import numpy as np
 
 from akgpy.ir.dtypes import Array
 from akgpy.ir.expr import Const
-from akgpy.ir.graph import Tensor
+from akgpy.ir.graph import Tensor, row_major
 from akgpy.ir.primitives import PRIMITIVES
 from akgpy.runtime.npu.chip import Chip
 from akgpy.runtime.npu.memories import Actor, Bytes, RefusalError, Scratchpad, Shared
@@ -43,7 +43,12 @@ class _Nest:
         self, stream: Stream, chip: Chip, places: Mapping[Tensor, Location], arguments: Sequence[Bytes]
     ) -> None:
         code = stream.code
-        self.stream, self.chip, self.places, self.arguments = stream, chip, places, arguments
+        self.stream, self.places, self.arguments, self.capacities = (
+            stream,
+            places,
+            arguments,
+            chip.capacities(code),
+        )
         self.pipes = {pipe: k for k, pipe in enumerate(dict.fromkeys(x.pipe for x in code.instructions))}
         self.names = list(map(str, self.pipes))
         used = [buffers(x) for x in code.instructions if not isinstance(x, Signal)]
@@ -97,18 +102,13 @@ class _Core:
         elif isinstance(work, Compute):
             self._compute(work, issued)
         else:
-            rows, columns, depth = issued.shape
-            left = self._matrix(work.left, issued.numbers[1][0], (rows, depth)).astype(work.target.dtype)
-            sums = left @ self._matrix(work.right, issued.numbers[2][0], (depth, columns)).astype(left.dtype)
-            if issued.numbers[3][0]:
-                sums += self._matrix(work.target, issued.numbers[0][0], (rows, columns))
-            self._put_matrix(work.target, issued.numbers[0][0], sums)
+            self._multiply(work, issued)
 
     # Operands
 
     def _scratchpad(self, x: Window | Matrix, address: int, shape: Sequence[int], *, writes: bool) -> Bytes:
         if (key := (x.buffer.memory, x.buffer.side)) not in self.scratchpads:
-            self.scratchpads[key] = Scratchpad(self.nest.chip.memories[x.buffer.memory].capacity)
+            self.scratchpads[key] = Scratchpad(self.nest.capacities[x.buffer.memory])
         low, high = span(x, address, shape)
         self.scratchpads[key].touch(low, high, self.actor, writes=writes)
         return self.scratchpads[key].bytes
@@ -142,13 +142,16 @@ class _Core:
         return np.ndarray((tensor.size,), x.dtype, memory.data, place.offset)
 
     def _blocks(self, x: Matrix, address: int, sides: Sequence[int], *, writes: bool) -> Array:
-        (high, wide), memory = x.block, self._scratchpad(x, address, (), writes=writes)
-        shape = -(-sides[0] // high), high, -(-sides[1] // wide), wide
-        return memory.view(address, x.dtype, shape, (x.shape[1] * high, wide, high * wide, 1), writes=writes)
+        (high, wide), (_, rows, columns) = x.block, x.shape
+        shape = sides[0], -(-sides[1] // high), high, -(-sides[2] // wide), wide
+        strides = rows * columns, columns * high, wide, high * wide, 1
+        return self._scratchpad(x, address, (), writes=writes).view(
+            address, x.dtype, shape, strides, writes=writes
+        )
 
     def _matrix(self, x: Matrix, address: int, sides: Sequence[int]) -> Array:
         blocks = self._blocks(x, address, sides, writes=False)
-        return np.ascontiguousarray(blocks).reshape(blocks.shape[0] * blocks.shape[1], -1)
+        return np.ascontiguousarray(blocks).reshape(len(blocks), blocks.shape[1] * blocks.shape[2], -1)
 
     def _put_matrix(self, x: Matrix, address: int, values: Array) -> None:
         blocks = self._blocks(x, address, values.shape, writes=True)
@@ -157,11 +160,9 @@ class _Core:
     @staticmethod
     def _points(x: Matrix, numbers: Sequence[int], shape: Sequence[int], values: Array) -> Array:
         """Where the points of a copy lie in a matrix's ``values``."""
-        width, itemsize = values.shape[1], values.itemsize
-        steps = [(a * width + b) * itemsize for a, b in zip(x.rows.steps, x.columns.steps, strict=True)]
-        return np.ndarray(
-            shape, values.dtype, values.view(np.uint8), (numbers[1] * width + numbers[2]) * itemsize, steps
-        )
+        strides = [step * values.itemsize for step in row_major(values.shape)]
+        start, steps = np.dot(strides, numbers[1:]), np.dot(strides, [ramp.steps for ramp in x.places])
+        return np.ndarray(shape, values.dtype, values.view(np.uint8), start, steps.tolist())
 
     # Instructions
 
@@ -211,6 +212,14 @@ class _Core:
                 elements[wanted] = values.ravel()
         else:
             self._window(target, to[0], shape, writes=True)[...] = values
+
+    def _multiply(self, work: Multiply, issued: Issued) -> None:
+        (layers, rows, columns, depth), ((to,), (left,), (right,), (earlier,)) = issued
+        sums = self._matrix(work.left, left, (layers, rows, depth)).astype(work.target.dtype)
+        sums = sums @ self._matrix(work.right, right, (layers, depth, columns)).astype(sums.dtype)
+        if earlier:
+            sums += self._matrix(work.target, to, (layers, rows, columns))
+        self._put_matrix(work.target, to, sums)
 
     def _compute(self, work: Compute, issued: Issued) -> None:
         shape, values = issued.shape, list[Any]()

@@ -102,7 +102,12 @@ class Shared:
                     raise RefusalError(f"missing flag: core {pipe // self.pipes} is {what} the same bytes")
                 actor.follow(pipe % self.pipes, tick, what)
         array, at = select(self.writes if writes else self.reads)
-        array[at] = actor.clock[actor.pipe] * self.all_pipes + actor.core * self.pipes + actor.pipe
+        own = actor.clock[actor.pipe] * self.all_pipes + actor.core * self.pipes + actor.pipe
+        if writes:
+            array[at] = own
+        else:  # another core's read stays, since no flag can ever order it
+            old = array[at]
+            array[at] = np.where((old > 0) & (old % self.all_pipes // self.pipes != actor.core), old, own)
 
     def torn_line(self, sides: Sequence[int], itemsize: int, line: int) -> int | None:
         """The first byte of a line that two cores have written into. ``sides`` has the side of each pipe."""

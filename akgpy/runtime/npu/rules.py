@@ -1,6 +1,6 @@
 """Refuses the instructions that the hardware could not run, whatever the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from akgpy.schedule.npu.instructions import Compute, Copy, Matrix, Multiply, Ram
 
 
 def check(stream: Stream, chip: Chip) -> None:
+    capacities = chip.capacities(stream.code)
     for work, _, issued in stream.by_instruction():
-        causes = (_paths(work, chip), _sizes(work, issued, chip), _alignments(work, issued, chip))
+        causes = (_paths(work, chip), _sizes(work, issued, capacities), _alignments(work, issued, chip))
         for cause in (cause for some in causes for cause in some):
             raise fault(cause, work, stream.code)
 
@@ -50,20 +51,20 @@ def _paths(work: Work, chip: Chip) -> Iterator[str]:
             yield f"forbidden path: {unit.name} has no {dtype}"
 
 
-def _sizes(work: Work, issued: Issued, chip: Chip) -> Iterator[str]:
+def _sizes(work: Work, issued: Issued, capacities: Mapping[str, int]) -> Iterator[str]:
     if any(np.any(size < 1) for size in issued.shape):
         yield "overflow: a size is not positive"
     for x, numbers in zip(work.operands, issued.numbers, strict=True):
         if not isinstance(x, Window | Matrix):
             continue
         low, high = span(x, numbers[0], issued.shape)
-        buffer, memory = x.buffer, chip.memories[x.buffer.memory]
+        buffer, capacity = x.buffer, capacities[x.buffer.memory]
         if buffer.tensor:  # where some points are left out, the others are checked as they are read
             is_partial = isinstance(work, Copy) and bool(work.bounds or work.index)
             if not is_partial and (np.any(low < 0) or np.any(high > buffer.tensor.nbytes)):
                 yield f"overflow: it leaves the {buffer.tensor.nbytes} bytes of {buffer.name}"
-        elif np.any(low < 0) or np.any(high > memory.capacity):
-            yield f"overflow: it reaches byte {np.max(high)} of {memory.name}, which has {memory.capacity}"
+        elif np.any(low < 0) or np.any(high > capacity):
+            yield f"overflow: it reaches byte {np.max(high)} of {buffer.memory}, where a core has {capacity}"
         elif np.any(low < buffer.address) or np.any(high > buffer.address + buffer.nbytes * buffer.copies):
             yield f"overflow: it leaves the buffer {buffer.name}"
         if isinstance(x, Matrix):
@@ -73,10 +74,8 @@ def _sizes(work: Work, issued: Issued, chip: Chip) -> Iterator[str]:
 
 
 def _sides(work: Multiply, matrix: Matrix, issued: Issued) -> list[Any]:
-    rows, columns, depth = issued.shape
-    return (
-        [rows, depth] if matrix is work.left else [depth, columns] if matrix is work.right else [rows, columns]
-    )
+    layers, rows, columns, depth = issued.shape
+    return [layers, depth if matrix is work.right else rows, depth if matrix is work.left else columns]
 
 
 def _alignments(work: Work, issued: Issued, chip: Chip) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The instructions that the cores issue for one nest, with the numbers that each was issued with."""
 
+import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -44,7 +45,13 @@ class Issued(NamedTuple):
     def of(work: Work, row: Sequence[Any]) -> "Issued":
         end, numbers = 1 + len(work.shape), []
         for operand in work.operands:
-            count = 0 if isinstance(operand, Const) else 3 if isinstance(operand, Matrix) else 1
+            count = (
+                0
+                if isinstance(operand, Const)
+                else 1 + len(operand.places)
+                if isinstance(operand, Matrix)
+                else 1
+            )
             numbers.append(row[end : (end := end + count)])
         return Issued(row[1 : 1 + len(work.shape)], numbers)
 
@@ -94,12 +101,12 @@ def span(operand: Window | Matrix, address: Any, shape: Sequence[Any]) -> tuple[
     """The first byte that an operand may touch, and the one after its last."""
     itemsize = operand.dtype.itemsize
     if isinstance(operand, Matrix):
-        return address, address + operand.shape[0] * operand.shape[1] * itemsize
+        return address, address + math.prod(operand.shape) * itemsize
     low, high = reach(address, [stride * itemsize for stride in operand.strides], shape)
     return low, high + itemsize
 
 
 def filled(matrix: Matrix, numbers: Sequence[Any], shape: Sequence[Any]) -> list[Any]:
-    """The rows and columns up to the last point of a copy, in whole blocks."""
-    ramps = zip((matrix.rows, matrix.columns), numbers[1:], matrix.block, strict=True)
+    """The layers, rows and columns up to the last point of a copy, in whole blocks."""
+    ramps = zip(matrix.places, numbers[1:], (1, *matrix.block), strict=True)
     return [(reach(start, ramp.steps, shape)[1] // block + 1) * block for ramp, start, block in ramps]

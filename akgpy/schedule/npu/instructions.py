@@ -74,19 +74,18 @@ class Ramp(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """A matrix as its unit takes it: block by block along each row of blocks, and each block row by row."""
+    """A stack of matrices as their unit takes them: block by block along each row of blocks."""
 
     buffer: Buffer
     dtype: DType
     offset: Affine  # in bytes
-    shape: tuple[int, int]  # in whole blocks' elements
-    block: tuple[int, int]
-    rows: Ramp = Ramp(Affine(), ())  # where the points of a copy lie in it
-    columns: Ramp = Ramp(Affine(), ())
+    shape: tuple[int, int, int]  # layers, and the rows and columns of whole blocks
+    block: tuple[int, int]  # its elements lie row by row
+    places: tuple[Ramp, ...] = ()  # the layer, row and column of each point of a copy
 
     @property
     def numbers(self) -> tuple[Affine, ...]:
-        return self.buffer.at(self.offset), self.rows.start, self.columns.start
+        return self.buffer.at(self.offset), *(ramp.start for ramp in self.places)
 
 
 Operand = Window | Matrix | Ramp | Const
@@ -137,7 +136,7 @@ class Compute:
 
 @dataclass(frozen=True, eq=False)
 class Multiply:
-    """``target += left @ right`` over ``shape``, which is rows, columns and depth, rounded up to blocks."""
+    """``target += left @ right`` over ``shape``, which is layers, rows, columns and depth, in whole blocks."""
 
     pipe: Pipe
     shape: tuple[Affine, ...]

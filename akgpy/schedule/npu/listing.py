@@ -121,7 +121,7 @@ class _Listing:
             return f"({self._number(x.start)} : {', '.join(map(str, x.steps))})"
         if isinstance(x, Matrix):
             start = f" at {self._number(x.offset)} B" * (x.offset != Affine())
-            at = f"[{self._operand(x.rows)}, {self._operand(x.columns)}]" * bool(x.rows.steps)
+            at = f"[{', '.join(map(self._operand, x.places))}]" * bool(x.places)
             shape, block = ("x".join(map(str, sides)) for sides in (x.shape, x.block))
             return f"{x.buffer.name}.{_short(x.dtype)}<{shape} in {block}{start}>{at}"
         steps = " : " * bool(x.strides) + ", ".join(map(str, x.strides))

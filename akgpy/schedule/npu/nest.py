@@ -82,7 +82,7 @@ def _arithmetic(core: Core, split: Split | None) -> dict[tuple[str, str, str], i
 def _check_drivable(core: Core) -> None:
     mapping, plan = core.mapping, core.nest.tiles
     for engine in core.routes.units:
-        if any(name != engine.home.name for name in engine.unit.reads):
+        if any(name not in (engine.home.name, core.routes.workspace.name) for name in engine.unit.reads):
             raise AkgError(
                 f"the unit {engine.unit.name} reads {', '.join(engine.unit.reads)} and writes "
                 f"{engine.home.name}; code is generated only for vector and scalar units with one memory"

@@ -1,7 +1,7 @@
 """A product on a matrix unit, and the ways of its results: straight out, or through the vector unit.
 
-Each of rows, columns and depth is a group of the nest's axes, flattened in the sizes of the inner tile. So the
-copy that makes blocks also spreads out a convolution's windows, and pads them.
+Each of layers, rows, columns and depth is a group of the nest's axes, flattened in the sizes of the inner
+tile. So the copy that makes blocks also spreads out a convolution's windows, and pads them.
 """
 
 import math
@@ -20,6 +20,8 @@ from akgpy.schedule.npu.windows import Held, footprint, pitches
 from akgpy.tiling.piped.code import dense
 from akgpy.tiling.problem import ceil_div, round_up
 
+_LEFT, _RIGHT, _SUMS = (0, 1, 3), (0, 3, 2), (0, 1, 2)  # the groups along the sides of each
+
 
 class Product:
     def __init__(self, core: Core, number: Iter) -> None:
@@ -29,9 +31,10 @@ class Product:
         self.home, self.unit = mapping.engine.home, mapping.engine.unit
         self.kept, self.reduced = mapping.order_of(mapping.kept), mapping.order_of(mapping.reduced)
         self.outer = tuple(map(min, core.nest.tiles.tile.values(), mapping.problem.extents))
-        sizes = enumerate(map(min, core.piping.inner, self.outer))
-        self.inner = tuple(1 if axis in mapping.batch else size for axis, size in sizes)
-        self.groups = [mapping.order_of(group) for group in (mapping.rows, mapping.columns, mapping.depth)]
+        self.inner = tuple(map(min, core.piping.inner, self.outer))
+        self.groups = [
+            mapping.order_of(x) for x in (mapping.batch, mapping.rows, mapping.columns, mapping.depth)
+        ]
         self.steps = {
             axis: step
             for group in self.groups
@@ -39,19 +42,19 @@ class Product:
         }
         self.padded = [
             round_up(math.prod(self.inner[axis] for axis in group), size)
-            for group, size in zip(self.groups, self.unit.shape, strict=True)
+            for group, size in zip(self.groups, (1, *self.unit.shape), strict=True)
         ]
         ((self.sums,),) = core.program.states.values()
 
     def tile(self, frame: Frame, partial: tuple[Tensor, Affine] | None) -> None:
         """For a tile of the results. They go to ``partial`` as they are, if that is given."""
         counts = [ceil_div(self.outer[axis], self.inner[axis]) for axis in self.kept]
-        each = round_up(self.padded[0] * self.padded[1] * self.sums.dtype.itemsize, self.home.alignment)
+        each = round_up(math.prod(self.padded[:3]) * self.sums.dtype.itemsize, self.home.alignment)
         rotates = self.core.piping.result_buffers > 1
         if all(self.outer[axis] >= frame.most[axis] for axis in self.reduced):
             staged = self._loaded(frame)
             with tiles(self.rec, frame, self.kept, self.inner) as part:
-                sums = self._matrix(self.rec.buffer("sums", self.home.name, each, rotates=rotates), 0, 1)
+                sums = self._matrix(self.rec.buffer("sums", self.home.name, each, rotates=rotates), _SUMS)
                 self._multiply(sums, staged, part, frame)
                 self._leave(sums, part, partial)
             return
@@ -60,7 +63,7 @@ class Product:
 
         def sums_of(part: Frame) -> Matrix:
             digits = [(part.origin[axis] - frame.origin[axis]) // self.inner[axis] for axis in self.kept]
-            return self._matrix(waiting, 0, 1)._replace(offset=dot(digits, row_major(counts)) * each)
+            return self._matrix(waiting, _SUMS)._replace(offset=dot(digits, row_major(counts)) * each)
 
         with tiles(self.rec, frame, self.reduced, self.outer) as step:
             staged = self._loaded(step)
@@ -73,29 +76,32 @@ class Product:
         pairs = zip(self.core.program.factors, self.routes.factors, strict=True)
         return [self.core.load(factor.load, frame, route[:-1]) for factor, route in pairs]
 
-    def _matrix(self, place: Buffer, rows: int, columns: int) -> Matrix:
-        """With two of the three groups as its sides."""
-        dtype = self.sums.dtype if 2 not in (rows, columns) else self.core.program.factors[0].load.value.dtype
-        shape, block = ((x[rows], x[columns]) for x in (self.padded, self.unit.shape))
-        return Matrix(place, dtype, Affine(), shape, block)
+    def _matrix(self, place: Buffer, sides: Sequence[int]) -> Matrix:
+        dtype = self.sums.dtype if sides == _SUMS else self.core.program.factors[0].load.value.dtype
+        layers, rows, columns = (self.padded[side] for side in sides)
+        high, wide = (self.unit.shape[side - 1] for side in sides[1:])
+        return Matrix(place, dtype, Affine(), (layers, rows, columns), (high, wide))
 
-    def _ramp(
-        self, group: int, axes: Sequence[int], start: Callable[[int], Affine] = lambda _: Affine()
-    ) -> Ramp:
-        own = self.groups[group]
-        first = dot(map(start, own), (self.steps[axis] for axis in own))
-        return Ramp(first, tuple(self.steps[axis] if axis in own else 0 for axis in axes))
+    def _places(self, sides: Sequence[int], axes: Sequence[int], start: Sequence[Affine]) -> tuple[Ramp, ...]:
+        """Of a copy over ``axes``, whose first point lies at ``start`` in the inner tile."""
+        return tuple(
+            Ramp(
+                dot((start[axis] for axis in own), (self.steps[axis] for axis in own)),
+                tuple(self.steps[axis] * (axis in own) for axis in axes),
+            )
+            for own in (self.groups[side] for side in sides)
+        )
 
-    def _blocks(self, factor: Factor, held: Held, part: Frame, sides: tuple[int, int], memory: str) -> Matrix:
-        axes, every = [*self.groups[sides[0]], *self.groups[sides[1]]], self.core.nest.axes
-        nbytes = self.padded[sides[0]] * self.padded[sides[1]] * held.dtype.itemsize
+    def _blocks(self, factor: Factor, held: Held, part: Frame, sides: Sequence[int], memory: str) -> Matrix:
+        axes, every = [axis for side in sides for axis in self.groups[side]], self.core.nest.axes
+        nbytes = math.prod(self.padded[side] for side in sides) * held.dtype.itemsize
         place = self.rec.buffer(f"{held.layout.names[0]}_blocks", memory, nbytes, rotates=True)
-        matrix = self._matrix(place, *sides)
+        matrix = self._matrix(place, sides)
         self.rec.emit(
             Copy(
                 self.core.pipe(held.buffer.memory, memory),
                 tuple(part.sizes[axis] for axis in axes),
-                matrix._replace(rows=self._ramp(sides[0], axes), columns=self._ramp(sides[1], axes)),
+                matrix._replace(places=self._places(sides, axes, [Affine()] * len(every))),
                 held.over(axes, part),
                 tuple(
                     Ramp(part.start_of(c, every), tuple(c.coefficient(every[a]) for a in axes))
@@ -111,7 +117,7 @@ class Product:
             left, right = (
                 self._blocks(factor, held, part, sides, route[-1])
                 for factor, held, sides, route in zip(
-                    self.core.program.factors, staged, ((0, 2), (2, 1)), self.routes.factors, strict=True
+                    self.core.program.factors, staged, (_LEFT, _RIGHT), self.routes.factors, strict=True
                 )
             )
             shape = [
@@ -119,13 +125,15 @@ class Product:
                 for group in self.groups
             ]
             earlier = sum((part.origin[axis] - whole.origin[axis] for axis in self.reduced), Affine())
-            self.rec.emit(Multiply(Pipe(self.unit.name), tuple(shape), sums, left, right, Ramp(earlier, ())))
+            self.rec.emit(
+                Multiply(
+                    Pipe(self.core.mapping.engine.label), tuple(shape), sums, left, right, Ramp(earlier, ())
+                )
+            )
 
     def _drain(self, sums: Matrix, frame: Frame, part: Frame, target: Window) -> None:
-        def start(axis: int) -> Affine:
-            return part.origin[axis] - frame.origin[axis]
-
-        source = sums._replace(rows=self._ramp(0, self.kept, start), columns=self._ramp(1, self.kept, start))
+        start = [own - first for own, first in zip(part.origin, frame.origin, strict=True)]
+        source = sums._replace(places=self._places(_SUMS, self.kept, start))
         pipe = self.core.pipe(self.home.name, target.buffer.memory)
         self.rec.emit(Copy(pipe, tuple(part.sizes[axis] for axis in self.kept), target, source))
 

@@ -61,7 +61,7 @@ class Vectors:
             self.held[operation.target] = self._place(operation.target, frame)
         self.core.rec.emit(
             Compute(
-                Pipe(self.core.routes.unit_for(needed_dtypes(operation)).unit.name, self.side),
+                Pipe(self.core.routes.unit_for(needed_dtypes(operation)).label, self.side),
                 tuple(frame.sizes[axis] for axis in axes),
                 operation.name,
                 self.held[operation.target].over(axes),
