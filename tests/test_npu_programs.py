@@ -271,3 +271,16 @@ def test_a_matrix_unit_alone_shares_no_reduction(tmp_path):
     a = whole_numbers(random.Random(0), (16, 40_000), "f2")
     program = simulated(lambda a: a.astype("f4") @ a.T.astype("f4"), a, hardware=tmp_path / "chip.yaml")
     np.testing.assert_array_equal(program(a)[0], a.astype("f8") @ a.T)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("join", [np.concatenate, np.stack])
+def test_copies_put_a_concatenation_together(join, axis):
+    def function(*parts):
+        return join(parts, axis) * 2
+
+    sizes = [1, 7, 16, 3, 1, 40, 9] if join is np.concatenate else [9] * 7
+    parts = normal(*(np.roll([size, 20, 33], axis % 3) for size in sizes), dtype="f2")
+    program = simulated(function, *parts)
+    np.testing.assert_array_equal(program(*parts)[0], function(*parts))
+    assert "select" not in program.kernels[0].source

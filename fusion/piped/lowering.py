@@ -1,28 +1,22 @@
-"""From a nest's sweeps to operations on tiles: one for each node, over only the axes that it has."""
+"""From a nest's sweeps to a tile's program: its stores, its reductions and their states, or its product."""
 
-import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from akgpy.fusion.piped import subscripts
 from akgpy.fusion.piped.matrices import as_padded
-from akgpy.fusion.piped.operations import Action, Factor, Operation, TileProgram, Transfer, Value
+from akgpy.fusion.piped.nodes import Nodes, Source
+from akgpy.fusion.piped.operations import Action, Factor, TileProgram, Transfer, Value
 from akgpy.fusion.sweeps import Sweep
-from akgpy.ir import dtypes, expr, walk
-from akgpy.ir.affine import Affine, Iter
-from akgpy.ir.dtypes import INT64, DType
-from akgpy.ir.expr import Apply, Bitcast, Cast, Const, Expr, Guard, Position, Read, Select
+from akgpy.ir import dtypes, expr
+from akgpy.ir.affine import Iter
+from akgpy.ir.dtypes import INT64
+from akgpy.ir.expr import Apply, Expr, Position
 from akgpy.ir.graph import Tensor
 from akgpy.ir.reducers import SUM, ArgBest, CompensatedSum, Fold, OfStates, Reducer
 from akgpy.ir.statements import Statement
 from akgpy.tiling import mapping as tiling
-from akgpy.tiling.footprints import operands
 from akgpy.tiling.piped.code import dense
-from akgpy.tiling.problem import Access
-
-Source = Value | Const
-
-_NAMES = {Cast: "cast", Bitcast: "bitcast", Select: "select"}
 
 
 def lower(
@@ -36,7 +30,7 @@ def lower(
     return _Lowering(axes, names, exported, mapping).program(sweeps, factors)
 
 
-class _Lowering:
+class _Lowering(Nodes):
     def __init__(
         self,
         axes: Sequence[Iter],
@@ -44,16 +38,15 @@ class _Lowering:
         exported: Collection[Tensor],
         mapping: tiling.Mapping,
     ) -> None:
-        self.axes, self.names, self.exported, self.mapping = axes, names, exported, mapping
-        self.before, self.steps, self.after = (list[Action]() for _ in range(3))
-        self.section, self.carries = self.steps, False
-        self.known: dict[Expr, Source] = {}  # in this section
-        self.bound: dict[Expr | Tensor, Source] = {}  # variables, and the tensors that the nest writes
-        self.wanted: dict[Expr, Value] = {}  # where a node had best be put
-        self.bounds: dict[Read, tuple[Affine, ...]] = {}
+        super().__init__(axes, names, mapping)
+        self.exported, self.before, self.steps, self.after = (
+            exported,
+            list[Action](),
+            self.section,
+            list[Action](),
+        )
         self.states: dict[Statement, tuple[Value, ...]] = {}
         self.carried: dict[Statement, tuple[Reducer, tuple[Expr, ...]]] = {}
-        self.numbers = itertools.count()
 
     def program(self, sweeps: Sequence[Sweep], factors: Sequence[Expr]) -> TileProgram:
         stepped = {self.axes[axis] for axis in self.mapping.stepped}
@@ -83,14 +76,14 @@ class _Lowering:
         plain = [statement for statement in sweep.statements if not statement.reducer]
         outgoing = {s: self._outgoing(s) for s in plain if s.target in self.exported}
         for statement, value in outgoing.items():
-            if self._is_in_order(value):
+            if self.is_in_order(value):
                 self.wanted.setdefault(statement.values[0], value)
         stores, results = [], {}
         for statement in sweep.statements:
             if statement.reducer:
                 self._reduce(statement)
             else:
-                results[statement.target] = source = self._evaluate(statement.values[0])
+                results[statement.target] = source = self.evaluate(statement.values[0])
                 stores += [self._store(statement, source, outgoing[statement])] if statement in outgoing else []
         self.section += stores
         self.bound.update(results.items())
@@ -98,101 +91,10 @@ class _Lowering:
             if statement.reducer and statement not in self.carried:
                 self._finish(statement)
 
-    # Values
-
-    def _temporary(self, axes: Iterable[int], dtype: DType) -> Value:
-        return Value(dense(self.mapping.order_of(axes), dtype.itemsize), dtype)
-
-    def _variable(self, source: Source) -> Expr:
-        variable = expr.variable(f"v{next(self.numbers)}", source.dtype)
-        self.bound[variable] = source
-        return variable
-
-    def _is_in_order(self, value: Value) -> bool:
-        """Whether its rows lie along the lanes of an operation on it."""
-        layout = value.layout
-        if not layout.dims:
-            return True
-        lane = self.mapping.order_of(layout.axes)[-1]
-        return layout.dims[0].terms == ((1, lane),) and (layout.strides[lane] or 0) >= 0
-
-    def _emit(self, name: str, target: Value, *sources: Source | Affine, over: Iterable[int] = ()) -> Value:
-        """An operation ``over`` more axes than its target has folds them."""
-        folds = frozenset(over) - target.layout.axes
-        own = tuple(dim.terms[0][1] for dim in reversed(target.layout.dims))
-        axes = own if name == "shuffle" else self.mapping.order_of(target.layout.axes | folds)
-        self.section.append(Operation(name, axes, target, sources, folds, self.carries))
-        return target
-
-    def _operands(self, node: Expr) -> tuple[Expr, ...]:
-        if node in self.known or (isinstance(node, Read) and node.tensor in self.bound):
-            return ()
-        if isinstance(node, Guard):
-            return (subscripts.as_choice(node),)
-        if isinstance(node, Read | Position) and not node.affines[0].is_linear:
-            whole = node.affines[0]
-            return (subscripts.computed(subscripts.parted(whole)[1] if isinstance(node, Read) else whole),)
-        return () if _is_ramp(node) else node.args
-
-    def _evaluate(self, root: Expr) -> Source:
-        children: dict[Expr, tuple[Expr, ...]] = {}
-        for node in walk.postorder([root], lambda node: children.setdefault(node, self._operands(node))):
-            if node not in self.known:
-                self.known[node] = self._node(node, [self.known[child] for child in children[node]])
-        return self.known[root]
-
-    def _node(self, node: Expr, sources: Sequence[Source]) -> Source:
-        if isinstance(node, Const):
-            return node
-        if (key := node.tensor if isinstance(node, Read) else node) in self.bound:
-            return self.bound[key]
-        if isinstance(node, Read):
-            return self._read(node, *sources)
-        if isinstance(node, Guard):
-            return sources[0]
-        if _is_ramp(node):
-            ramp = (node.args[0] if node.args else node).affines[0]
-            return self._emit("iota", self._target(node, {axis.number for axis in ramp.iters()}), ramp)
-        axes = set[int]().union(*(source.layout.axes for source in sources if isinstance(source, Value)))
-        name = node.primitive if isinstance(node, Apply) else _NAMES.get(type(node), "cast")
-        return self._emit(name, self._target(node, axes), *sources)
-
-    def _target(self, node: Expr, axes: set[int]) -> Value:
-        wanted = self.wanted.pop(node, None)
-        return wanted if wanted and wanted.layout.axes == axes else self._temporary(axes, node.dtype)
-
-    # Copies
-
-    def _staged(self, tensor: Tensor, address: Affine, *, is_written: bool) -> Value:
-        strides = tuple(address.stride(axis) for axis in self.axes)
-        name, itemsize = self.names[tensor], tensor.dtype.itemsize
-        access = Access(name, itemsize, tensor.size, strides, "write" if is_written else "read")
-        (layout,) = operands([[access]], self.mapping.problem.extents)
-        return Value(layout, tensor.dtype, is_staged=True)
-
-    def _load(self, node: Read, index: Value | None = None) -> Transfer:
-        address, bounds = subscripts.parted(node.affines[0])[0], self.bounds.get(node, ())
-        if index is None:
-            bounds += tuple(c for c in (address, node.tensor.size - 1 - address) if c.bounds()[0] < 0)
-        return Transfer(
-            self._staged(node.tensor, node.affines[0], is_written=False), node.tensor, address, bounds, index
-        )
-
-    def _read(self, node: Read, index: Source | None = None) -> Value:
-        self.section.append(load := self._load(node, None if index is None else self._held(index)))
-        if self._is_in_order(load.value):
-            return load.value
-        return self._emit("shuffle", self._target(node, set(load.value.layout.axes)), load.value)
-
-    def _held(self, source: Source) -> Value:
-        return (
-            source
-            if isinstance(source, Value)
-            else self._emit("copy", self._temporary((), source.dtype), source)
-        )
+    # Stores
 
     def _outgoing(self, statement: Statement) -> Value:
-        value = self._staged(statement.target, statement.address, is_written=True)
+        value = self.staged(statement.target, self.strides(statement.address), is_written=True)
         if not statement.scatters:
             return value
         # Each point has an element of its own, in the order in which they take effect.
@@ -208,9 +110,9 @@ class _Lowering:
 
     def _store(self, statement: Statement, source: Source, outgoing: Value) -> Transfer:
         if source is not outgoing:
-            self._emit("copy" if self._is_in_order(outgoing) else "shuffle", outgoing, source)
+            self.emit("copy" if self.is_in_order(outgoing) else "shuffle", outgoing, source)
         address, rest = subscripts.parted(statement.address)
-        index = self._held(self._evaluate(subscripts.computed(rest))) if rest.terms else None
+        index = self.held(self.evaluate(subscripts.computed(rest))) if rest.terms else None
         return Transfer(outgoing, statement.target, address, (), index, statement.combiner, statement.scatters)
 
     # Reductions
@@ -221,17 +123,17 @@ class _Lowering:
         kept = every - {axis.number for axis in statement.reduced}
 
         def fold(primitive: str, *nodes: Expr) -> Value:
-            sources = [self._evaluate(node) for node in nodes]
+            sources = [self.evaluate(node) for node in nodes]
             name = primitive if statement.reduced else "copy"
-            return self._emit(name, self._temporary(kept, nodes[0].dtype), *sources, over=every)
+            return self.emit(name, self.temporary(kept, nodes[0].dtype), *sources, over=every)
 
         if isinstance(reducer, ArgBest):
             best = fold("max" if reducer.largest else "min", value)
-            is_best = value.equals(self._variable(best)) | expr.apply("ne", value, value)
+            is_best = value.equals(self.variable(best)) | expr.apply("ne", value, value)
             at = statement.values[1]
             at = subscripts.computed(at.affines[0]) if isinstance(at, Position) else at  # in 32 bits, if it can
-            first = self._variable(fold("min", expr.where(is_best, at, dtypes.extremes(at.dtype)[1])))
-            state: tuple[Value, ...] = best, self._held(self._evaluate(expr.cast(first, INT64)))
+            first = self.variable(fold("min", expr.where(is_best, at, dtypes.extremes(at.dtype)[1])))
+            state: tuple[Value, ...] = best, self.held(self.evaluate(expr.cast(first, INT64)))
         else:
             assert isinstance(reducer, Fold), "an NPU takes a softmax in several sweeps"
             is_product = isinstance(value, Apply) and value.primitive == "mul" and value not in self.known
@@ -246,9 +148,9 @@ class _Lowering:
     def _carry(self, statement: Statement, carrier: Reducer, kept: set[int]) -> None:
         self.section, self.carries = self.before, True
         identity = carrier.identity(statement.values[0].dtype)
-        held = [self._emit("copy", self._temporary(kept, x.dtype), self._evaluate(x)) for x in identity]
+        held = [self.emit("copy", self.temporary(kept, x.dtype), self.evaluate(x)) for x in identity]
         self.section = self.steps
-        variables, own = (tuple(map(self._variable, x)) for x in (held, self.states[statement]))
+        variables, own = (tuple(map(self.variable, x)) for x in (held, self.states[statement]))
         self._assign(held, carrier.update(variables, own))
         self.carried[statement], self.carries = (carrier, variables), False
 
@@ -256,9 +158,9 @@ class _Lowering:
         """All at once."""
         if len(targets) == 1:
             self.wanted[values[0]] = targets[0]
-        for target, source in zip(targets, [*map(self._evaluate, values)], strict=True):
+        for target, source in zip(targets, [*map(self.evaluate, values)], strict=True):
             if source is not target:
-                self._emit("copy", target, source)
+                self.emit("copy", target, source)
 
     def _end_carrying(self, statement: Statement) -> None:
         (carrier, held), self.carries = self.carried[statement], True
@@ -268,8 +170,8 @@ class _Lowering:
 
     def _finish(self, statement: Statement) -> None:
         assert statement.reducer is not None
-        state = tuple(map(self._variable, self.states[statement]))
-        self.bound[statement.target] = result = self._evaluate(statement.reducer.finish(state, state[0].dtype))
+        state = tuple(map(self.variable, self.states[statement]))
+        self.bound[statement.target] = result = self.evaluate(statement.reducer.finish(state, state[0].dtype))
         if statement.target in self.exported:
             self.section.append(self._store(statement, result, self._outgoing(statement)))
 
@@ -278,18 +180,12 @@ class _Lowering:
     def _factor(self, node: Expr) -> Factor:
         padded = as_padded(node)
         assert padded is not None
-        return Factor(self._load(padded.read), padded.inside, padded.fill)
+        return Factor(self.load(padded.read), padded.inside, padded.fill)
 
     def _product(self, statement: Statement) -> None:
-        sums = replace(self._temporary(self.mapping.kept, statement.target.dtype), is_staged=True)
+        sums = replace(self.temporary(self.mapping.kept, statement.target.dtype), is_staged=True)
         outgoing = self._outgoing(statement) if statement.target in self.exported else None
         if outgoing and [dim.terms for dim in outgoing.layout.dims] == [dim.terms for dim in sums.layout.dims]:
             sums = outgoing
         self.states[statement], self.bound[statement.target] = (sums,), sums
         self.section += [self._store(statement, sums, outgoing)] if outgoing else []
-
-
-def _is_ramp(node: Expr) -> bool:
-    """Whether it is a linear position, as it is or converted."""
-    inner = node.args[0] if isinstance(node, Cast) else node
-    return isinstance(inner, Position) and inner.affines[0].is_linear

@@ -52,6 +52,7 @@ class Transfer:
     index: Value | None = None
     combiner: str | None = None
     is_ordered: bool = False  # its points may collide
+    others: tuple["Transfer", ...] = ()  # loads of further pieces of the same value, each within its bounds
 
     @property
     def is_store(self) -> bool:

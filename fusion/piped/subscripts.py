@@ -56,6 +56,18 @@ def as_choice(guard: Guard) -> Expr:
     return expr.where(inside, *guard.args)
 
 
+def pieces_of(guard: Guard) -> list[tuple[Expr, tuple[Affine, ...]]]:
+    """The values that nested guards choose among, each with the linear constraints under which it is chosen."""
+    found, pending = [], list[tuple[Expr, tuple[Affine, ...]]]([(guard, ())])
+    while pending:
+        node, path = pending.pop()
+        if isinstance(node, Guard) and len(node.affines) == 1 and node.affines[0].is_linear:
+            pending += [(node.args[1], (*path, -node.affines[0] - 1)), (node.args[0], (*path, node.affines[0]))]
+        else:
+            found.append((node, path))
+    return found
+
+
 def read_bounds(roots: Iterable[Expr]) -> dict[Read, tuple[Affine, ...]]:
     """For each read, linear constraints that hold wherever its value is used."""
     found: dict[Read, tuple[Affine, ...]] = {}

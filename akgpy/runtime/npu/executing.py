@@ -67,6 +67,12 @@ def _ramp(start: int, steps: Sequence[int], shape: Sequence[int]) -> Array:
     return total
 
 
+def _offsets(x: Window, address: int, shape: Sequence[int], index: Array | None) -> Array:
+    return np.broadcast_to(
+        _ramp(address // x.dtype.itemsize, x.strides, shape) + (0 if index is None else index), shape
+    )
+
+
 class _Core:
     def __init__(self, nest: _Nest, number: int) -> None:
         self.nest, self.number = nest, number
@@ -167,43 +173,22 @@ class _Core:
     # Instructions
 
     def _copy(self, copy: Copy, issued: Issued) -> None:
-        shape, (to, at, *others) = issued.shape, issued.numbers
+        shape, (to, _, *others), target = issued.shape, issued.numbers, copy.target
         inside: Any = True
         for bound, (start,) in zip(copy.bounds, others, strict=False):
-            if reach(start, bound.steps, shape)[0] < 0:
+            low, high = reach(start, bound.steps, shape)
+            if high < 0 and copy.keeps:
+                return
+            if low < 0:
                 inside = inside & (_ramp(start, bound.steps, shape) >= 0)
         index = self._window(copy.index, others[-1][0], shape) if copy.index else None
-
-        def offsets(x: Window, address: int) -> Array:
-            found = _ramp(address // x.dtype.itemsize, x.strides, shape) + (0 if index is None else index)
-            return np.broadcast_to(found, shape)
-
-        source, target = copy.source, copy.target
-        if isinstance(source, Matrix):
-            values = self._points(source, at, shape, self._matrix(source, at[0], filled(source, at, shape)))
-        elif source.buffer.tensor and (index is not None or inside is not True):
-            wanted, values = offsets(source, at[0]), np.zeros(shape, source.dtype)
-            if index is not None:
-                inside = inside & (wanted >= 0) & (wanted < source.buffer.tensor.size)
-            inside = np.broadcast_to(inside, shape)
-            values[inside] = self._elements(source, wanted[inside], writes=False)[wanted[inside]]
-        else:
-            if source.buffer.tensor and copy.bounds:
-                self._elements(
-                    source, np.array(reach(at[0] // source.dtype.itemsize, source.strides, shape)), writes=False
-                )
-            values = self._window(source, at[0], shape)
-        if inside is not True:
-            values = np.where(
-                inside, values, np.zeros((), source.dtype) if copy.fill is None else copy.fill.value
-            )
-
+        values = self._source(copy, issued, inside, index)
         if isinstance(target, Matrix):
             padded = np.zeros(filled(target, to, shape), target.dtype)
             self._points(target, to, shape, padded)[...] = values
             self._put_matrix(target, to[0], padded)
-        elif target.buffer.tensor and copy.is_ordered:
-            wanted = offsets(target, to[0]).ravel()
+        elif copy.is_ordered:
+            wanted = _offsets(target, to[0], shape, index).ravel()
             elements = self._elements(target, wanted, writes=True)
             if copy.combiner:
                 combine: Any = PRIMITIVES[copy.combiner].evaluate
@@ -211,7 +196,28 @@ class _Core:
             else:
                 elements[wanted] = values.ravel()
         else:
+            if copy.keeps:
+                values = np.where(inside, values, self._window(target, to[0], shape))
             self._window(target, to[0], shape, writes=True)[...] = values
+
+    def _source(self, copy: Copy, issued: Issued, inside: Any, index: Array | None) -> Array:
+        """The value for each point of a copy."""
+        source, shape, at = copy.source, issued.shape, issued.numbers[1]
+        if isinstance(source, Matrix):
+            return self._points(source, at, shape, self._matrix(source, at[0], filled(source, at, shape)))
+        fill = np.zeros((), source.dtype) if copy.fill is None else copy.fill.value
+        if source.buffer.tensor is None or (index is None and inside is True):
+            if source.buffer.tensor and copy.bounds:  # the rules left its ends unchecked
+                ends = reach(at[0] // source.dtype.itemsize, source.strides, shape)
+                self._elements(source, np.array(ends), writes=False)
+            values = self._window(source, at[0], shape)
+            return values if inside is True else np.where(inside, values, fill)
+        wanted, values = _offsets(source, at[0], shape, index), np.full(shape, fill, source.dtype)
+        if index is not None:
+            inside = inside & (wanted >= 0) & (wanted < source.buffer.tensor.size)
+        inside = np.broadcast_to(inside, shape)
+        values[inside] = self._elements(source, wanted[inside], writes=False)[wanted[inside]]
+        return values
 
     def _multiply(self, work: Multiply, issued: Issued) -> None:
         (layers, rows, columns, depth), ((to,), (left,), (right,), (earlier,)) = issued

@@ -72,17 +72,17 @@ class Core:
             with self.rec.before_loops():
                 return self.load(transfer, Frame.whole(extents), route, side)
         held = self.held(layout, transfer.value.dtype, route[1], frame, side)
-        bounds = (over_footprint(bound, layout, frame, self.nest.axes) for bound in transfer.bounds)
-        self.rec.emit(
-            Copy(
-                self.pipe(route[0], route[1], side),
-                footprint(layout, frame),
-                held.whole(),
-                self.in_tensor(transfer, frame),
-                tuple(bound for bound in bounds if bound is not None),
-                index=_over_dimensions(index, layout),
-            )
+        pipe, shape, at = (
+            self.pipe(route[0], route[1], side),
+            footprint(layout, frame),
+            _over_dimensions(index, layout),
         )
+        for piece in (transfer, *transfer.others):
+            ramps = (over_footprint(bound, layout, frame, self.nest.axes) for bound in piece.bounds)
+            source, bounds = self.in_tensor(piece, frame), tuple(ramp for ramp in ramps if ramp is not None)
+            self.rec.emit(
+                Copy(pipe, shape, held.whole(), source, bounds, index=at, keeps=piece is not transfer)
+            )
         return self.relay(held, route[1:], side)
 
     def store(self, transfer: Transfer, held: Held, side: int = 0, index: Held | None = None) -> None:

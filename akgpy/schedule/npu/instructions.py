@@ -105,6 +105,7 @@ class Copy:
     source: Window | Matrix
     bounds: tuple[Ramp, ...] = ()
     fill: Const | None = None
+    keeps: bool = False  # the points outside the bounds stay as they are
     index: Window | None = None
     combiner: str | None = None  # the primitive that joins a written value with what is there
     is_ordered: bool = False  # its writes may collide, and take effect in the order of their points

@@ -111,7 +111,7 @@ class _Listing:
         text += self._operand(x.source) + (f" indexed by {self._operand(x.index)}" if x.index else "")
         if x.bounds:
             text += f" where {' and '.join(f'{self._operand(b)} >= 0' for b in x.bounds)}"
-            text += f", else {0 if x.fill is None else x.fill.value}"
+            text += f", else {0 if x.fill is None else x.fill.value}" * (not x.keeps)
         return text + f", joined by {x.combiner}" * bool(x.combiner)
 
     def _operand(self, x: Operand) -> str:
