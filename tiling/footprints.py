@@ -75,11 +75,15 @@ class Operand:
 
     def packed_bytes(self, box: Sizes, alignment: int, padding: int = 0) -> Any:
         """What all its tensors take in a scratchpad. ``padding`` follows each row, and rows start aligned."""
-        sides = [dim.side(box) for dim in self.dims] or [1]
-        row = sides[0] * self.itemsize
+        sides, count = [dim.side(box) for dim in self.dims] or [1], len(self.names) * self.copies
+        nbytes, row_grain = sides[0] * self.itemsize, grain(alignment)
+        is_plain = type(padding) is int and not padding  # each operation on a grid of candidates counts
         if len(sides) > 1:
-            row = _lines(row, grain(alignment)) + padding
-        return _lines(row * math.prod(sides[1:]), alignment) * (len(self.names) * self.copies)
+            nbytes = _lines(nbytes, row_grain)
+            nbytes = math.prod(sides[1:], start=nbytes if is_plain else nbytes + padding)
+        if len(sides) == 1 or row_grain < alignment or not is_plain:
+            nbytes = _lines(nbytes, alignment)
+        return nbytes if count == 1 else nbytes * count
 
 
 def _lines(nbytes: Any, line: int) -> Any:

@@ -39,12 +39,8 @@ class _Lowering(Nodes):
         mapping: tiling.Mapping,
     ) -> None:
         super().__init__(axes, names, mapping)
-        self.exported, self.before, self.steps, self.after = (
-            exported,
-            list[Action](),
-            self.section,
-            list[Action](),
-        )
+        self.exported, self.steps = exported, self.section
+        self.before, self.after = list[Action](), list[Action]()
         self.states: dict[Statement, tuple[Value, ...]] = {}
         self.carried: dict[Statement, tuple[Reducer, tuple[Expr, ...]]] = {}
 

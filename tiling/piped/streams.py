@@ -1,7 +1,7 @@
 """What the copies between main memory and one of an NPU's cores take in one step."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ class Stream:
     which also loads the tiles that never change.
     """
 
-    def __init__(self, blocks: Blocks, operands: Iterable[Operand], route: Route) -> None:
+    def __init__(self, blocks: Blocks, operands: Sequence[Operand], route: Route) -> None:
         routes, levels = blocks.space.routes, blocks.space.mapping.machine.levels
         self.nbytes: Any = 0
         self.once: Any = 0  # the bytes of the tiles that never change
@@ -39,6 +39,10 @@ class Stream:
         self.latency = self.latency + nbytes / own if paths[1:] else self.latency
         port = min(own, *(level.port_bandwidth for level in levels))
         far = np.minimum(port, min(level.bandwidth * level.instances for level in levels) / blocks.active)
+        if not any(_is_reused(x, blocks) for x in operands):
+            self.alone = nbytes / port
+            self.shared = self.cold = self.first = nbytes / far if operands else 0
+            return
         near = np.minimum(
             min(own, levels[-1].port_bandwidth), levels[-1].bandwidth * levels[-1].instances / blocks.active
         )
@@ -55,15 +59,18 @@ class Stream:
         if slack := line - math.gcd(line, *(dim.stride for dim in x.dims[1:])):  # rows start inside lines
             nbytes = nbytes + runs * slack
         nbytes = np.maximum(nbytes * (len(x.names) * x.copies), x.packed_bytes(box, grain(alignment)))
-        tiles = product(space.counts, x.axes)
         whole = nbytes * math.prod(space.extents[axis] / box[axis] for axis in x.axes)
-        from_main = blocks.shares.from_main(x, whole, whole / tiles)
         missed = awaited = nbytes
-        if len(x.axes) < len(box) and not x.written:
+        from_main = whole
+        if _is_reused(x, blocks):
+            tiles = product(space.counts, x.axes)
+            from_main = blocks.shares.from_main(x, whole, whole / tiles)
             self.once, nbytes = self.once + nbytes * (tiles == 1), nbytes * (tiles > 1)
-            missed, awaited = (
-                np.minimum(nbytes, from_main / blocks.all_steps),
-                nbytes * blocks.cold_share(x.axes),
-            )
+            missed = np.minimum(nbytes, from_main / blocks.all_steps)
+            awaited = nbytes * blocks.cold_share(x.axes)
         self.nbytes, self.main_bytes = self.nbytes + nbytes, self.main_bytes + from_main
         self._missed, self._awaited = self._missed + missed, self._awaited + awaited
+
+
+def _is_reused(x: Operand, blocks: Blocks) -> bool:
+    return len(x.axes) < len(blocks.live) and not x.written
