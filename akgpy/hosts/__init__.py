@@ -1,0 +1,1 @@
+"""akgpy inside other graph compilers, which keep the operators that it lacks."""

@@ -1,0 +1,1 @@
+"""A module pass for Relax."""
