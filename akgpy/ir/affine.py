@@ -48,6 +48,7 @@ class Loaded:
     extent: int
     wraps: bool = False  # a negative value counts from the end
     noun: str = "index"  # what the error calls the value
+    checked: bool = True  # False where it is in range by construction, or is meant to be clamped
 
     def complaint(self, value: object) -> str:
         """What to tell the user about a value that is out of range."""

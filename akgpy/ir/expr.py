@@ -231,8 +231,13 @@ def read(tensor: Tensor, index: Sequence[Affine]) -> Read:
     return _node(Read, tensor.dtype, affines=tuple(index), key=tensor, tensor=tensor)
 
 
-def loaded(value: Expr, extent: int, *, wraps: bool = False, noun: str = "index") -> Affine:
-    """An integer value as a subscript into ``range(extent)``, checked when the program runs."""
+def loaded(
+    value: Expr, extent: int, *, wraps: bool = False, noun: str = "index", checked: bool = True
+) -> Affine:
+    """An integer value as a subscript into ``range(extent)``.
+
+    A value outside is an error when the program runs, or if not ``checked``, is clamped into the range.
+    """
     if dtypes.kind(value.dtype) not in "iu":
         raise AkgError(f"an {noun} must be an integer, not {value.dtype}")
     if value.dtype == np.uint64:  # or the largest values would wrap round to valid negative ones
@@ -240,7 +245,7 @@ def loaded(value: Expr, extent: int, *, wraps: bool = False, noun: str = "index"
     value = cast(value, INT64)
     if isinstance(value, Const) and -extent * wraps <= value.value < extent:
         return affine(int(value.value) % extent)
-    return affine(Loaded(value, extent, wraps, noun))
+    return affine(Loaded(value, extent, wraps, noun, checked))
 
 
 def as_expr(operand: Operand, dtype: DType | None = None) -> Expr:

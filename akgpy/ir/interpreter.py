@@ -131,7 +131,7 @@ class _Points:
         if not walk.has_loaded_subscript(tensor.expressions):
             return
         for node, guards in walk.guarded_nodes(tensor.expressions):
-            for atom in (a for index in node.affines for a in index.atoms() if isinstance(a, Loaded)):
+            for atom in walk.checked_subscripts(node):
                 (value,) = self.values([atom.value])
                 bad = (value < -atom.extent * atom.wraps) | (value >= atom.extent)
                 for around, inside in guards:

@@ -23,7 +23,8 @@ def expressions_text(roots: Sequence[Expr], name: Callable[[Tensor], str]) -> tu
 
     def atom_text(atom: Atom) -> str:
         if isinstance(atom, Loaded):
-            return f"{'wrapped' if atom.wraps else 'loaded'}({texts[atom.value]}, {atom.extent})"
+            kind = ("wrapped" if atom.wraps else "loaded") + "_unchecked" * (not atom.checked)
+            return f"{kind}({texts[atom.value]}, {atom.extent})"
         if isinstance(atom, Quotient):
             return f"(({atom.numerator.text(atom_text)}) // {atom.divisor})"
         return str(atom)

@@ -102,6 +102,11 @@ def has_loaded_subscript(roots: Iterable[Expr]) -> bool:
     return any(len(node.operands) > len(node.args) for node in nodes(roots))
 
 
+def checked_subscripts(node: Expr) -> list[Loaded]:
+    """The node's own loaded subscripts that must be tested when the program runs."""
+    return [a for index in node.affines for a in index.atoms() if isinstance(a, Loaded) and a.checked]
+
+
 def unguarded_nodes(roots: Iterable[Expr]) -> list[Expr]:
     """The nodes that are evaluated at every point, and so may be evaluated elsewhere or earlier."""
     return postorder(roots, lambda node: node.operands[2:] if isinstance(node, Guard) else node.operands)

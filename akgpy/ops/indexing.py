@@ -110,7 +110,7 @@ def search(table: Tensor, values: Tensor, *, right: bool = False) -> Tensor:
         return (a < b) | (scalars.isnan(b) & ~scalars.isnan(a))
 
     def advance(step: int, count: Expr, value: Expr) -> Expr:
-        entry = table[expr.loaded(count + (step - 1), table.size)]
+        entry = table[expr.loaded(count + (step - 1), table.size, checked=False)]
         return expr.where(~below(value, entry) if right else below(entry, value), count + step, count)
 
     counts, remaining = full(values.shape, 0, INT64), table.size

@@ -21,7 +21,7 @@ def add_checks(graph: Graph) -> Graph:
         if not walk.has_loaded_subscript(tensor.expressions):
             continue
         for node, guards in walk.guarded_nodes(tensor.expressions):
-            for atom in (a for index in node.affines for a in index.atoms() if isinstance(a, Loaded)):
+            for atom in walk.checked_subscripts(node):
                 culprit = _culprit(atom, guards)
                 if culprit not in checks:
                     checks[culprit] = Check(_largest(culprit, tensor.origin), atom)
