@@ -11,7 +11,7 @@ import functools
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NoReturn, TypeVar
 
@@ -23,6 +23,8 @@ from akgpy.fusion.plan import FusionPlan, plan_fusion
 from akgpy.fusion.saved import plan_dict, with_tiles
 from akgpy.ir.constants import as_keys, constant_inputs
 from akgpy.ir.graph import Check, Graph, OpenGraph
+from akgpy.ranges.family import Family, Limits, Values
+from akgpy.ranges.opened import OpenProgram
 from akgpy.runtime import cache
 from akgpy.runtime.executable import Executable, Needs, as_bytes
 from akgpy.runtime.gpu import records
@@ -30,7 +32,7 @@ from akgpy.runtime.gpu.kernels import cuda_kernel
 from akgpy.runtime.gpu.program import DeviceProgram
 from akgpy.runtime.gpu.simulation import simulated
 from akgpy.runtime.npu import simulation as npu
-from akgpy.runtime.program import Kernel, OpenProgram, Program
+from akgpy.runtime.program import Kernel, Program
 from akgpy.schedule.device import DeviceCode
 from akgpy.schedule.gpu.target import for_cuda, runs_cuda
 from akgpy.schedule.launches import Launch, Schedule
@@ -82,7 +84,10 @@ def compile(
             raise AkgError("a plan is for one set of extents; compile graph.bind(shapes) with it")
         keys = as_keys(constants)
         program: Program = OpenProgram(
-            graph, functools.partial(compile, hardware=chip, threads=threads, simulate=simulate, constants=keys)
+            graph,
+            functools.partial(
+                compile_family, hardware=chip, threads=threads, simulate=simulate, constants=keys
+            ),
         )
         graph = graph.example
     elif isinstance(graph, Graph):
@@ -94,6 +99,14 @@ def compile(
     if isinstance(constants, Mapping):
         program._supply({k: value for key, value in constants.items() for k in constant_inputs(graph, key)})
     return program
+
+
+def compile_family(build: Callable[[Values], Graph], limits: Limits, **options: Any) -> Family:
+    """The programs for ``build(values)``, for all values of some symbols. ``options`` are those of ``compile``.
+
+    ``limits`` has each symbol's least and greatest value, or None for no greatest.
+    """
+    return Family(build, limits, functools.partial(compile, **options))
 
 
 def _backend(chip: hwmodels.Hardware, threads: int | None) -> tuple[type[_Stages], Machine]:

@@ -150,11 +150,12 @@ class Graph:
 
 @dataclass(frozen=True, eq=False)
 class OpenGraph:
-    """A graph with extents that only its arguments give. It is compiled once per set of shapes."""
+    """A graph with extents that only its arguments give."""
 
     shapes: tuple[tuple[int | None, ...], ...]  # of the inputs; None is an open extent
     bind: Callable[[Sequence[Shape]], Graph] = field(repr=False)
     example: Graph  # bound to some extents that fit
+    names: tuple[tuple[str | None, ...], ...] | None = None  # per axis; open axes of one name have one extent
 
 
 def iterators(extents: Iterable[int], first: int = 0) -> tuple[Iter, ...]:

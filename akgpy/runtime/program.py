@@ -9,7 +9,7 @@ import numpy as np
 
 from akgpy.errors import AkgError
 from akgpy.ir.dtypes import BFLOAT16, INT64, Array
-from akgpy.ir.graph import Check, Graph, OpenGraph, Shape
+from akgpy.ir.graph import Check, Graph
 from akgpy.runtime import allocator
 from akgpy.runtime.arguments import (
     accepted,
@@ -18,7 +18,6 @@ from akgpy.runtime.arguments import (
     is_addressable,
     is_same,
     overlapping,
-    shape_of,
 )
 from akgpy.runtime.executable import Executable
 from akgpy.runtime.gpu.nvrtc import Usage
@@ -201,7 +200,7 @@ class Program:
             (k, element_strides(x)) for k, x in enumerate(arrays[:count]) if not x.flags.c_contiguous
         )
         compilation = (
-            _remembered(self._variants, layouts, lambda: self._compile_for(dict(layouts)))
+            remembered(self._variants, layouts, lambda: self._compile_for(dict(layouts)))
             if layouts
             else self._dense
         )
@@ -256,32 +255,11 @@ class Program:
         return f"<Program {self._graph.name!r}>"
 
 
-class OpenProgram(Program):
-    """The program of a graph with open extents. It compiles once per set of shapes.
-
-    ``kernels`` and ``peak_bytes`` are those of the latest call, and before any call those of an example.
-    """
-
-    def __init__(self, graph: OpenGraph, compile_bound: Callable[[Graph], Program]) -> None:
-        self._open, self._compile_bound = graph, compile_bound
-        self._bound = {tuple(t.shape for t in graph.example.inputs): compile_bound(graph.example)}
-        (first,) = self._bound.values()
-        self._graph, self._dense, self._supplied = first._graph, first._dense, {}
-
-    def __call__(self, *inputs: Any, out: Any = None) -> tuple[Array, ...]:
-        if len(inputs) != len(self._open.shapes):
-            inputs = self._completed(inputs)
-        shapes: tuple[Shape, ...] = tuple(shape_of(x, f"argument {k}") for k, x in enumerate(inputs))
-        program = _remembered(self._bound, shapes, lambda: self._compile_bound(self._open.bind(shapes)))
-        self._dense = program._dense
-        return program(*inputs, out=out)
-
-
 def failure(check: Check, witness: int) -> AkgError:
     return AkgError(f"{check.witness.origin or 'an operator'}: {check.subscript.complaint(witness)}")
 
 
-def _remembered(known: dict[Any, _T], key: Any, make: Callable[[], _T]) -> _T:
+def remembered(known: dict[Any, _T], key: Any, make: Callable[[], _T]) -> _T:
     found = known.get(key)
     if found is None:
         found = known[key] = make()

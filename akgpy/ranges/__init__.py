@@ -1,0 +1,1 @@
+"""Programs for graphs whose extents are symbols."""
