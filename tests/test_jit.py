@@ -271,7 +271,7 @@ def until_small(x):
         (lambda x: x[x > 0], "depends on the data"),
         (lambda x: np.where(x > 0), "depends on the data"),
         (lambda x: np.unique(x), "depends on the data"),
-        (lambda x: np.sort(x), "np.sort.*not supported"),
+        (lambda x: np.median(x), "np.median.*not supported"),
         (lambda x: np.fft.fft(x), "np.fft.fft.*not supported"),
         (lambda x: np.linalg.svd(x), "np.linalg.svd.*not supported"),
         (lambda x: x + x.T, "broadcast"),
@@ -301,7 +301,7 @@ def test_refusal_names_the_line(function, message):
     assert "test_jit.py:" in str(caught.value)
 
 
-@pytest.mark.parametrize("attempt", [until_small, np.sort, lambda x: x + np.random.rand()])
+@pytest.mark.parametrize("attempt", [until_small, np.median, lambda x: x + np.random.rand()])
 def test_refusal_cannot_be_swallowed(attempt):
     def function(x):
         try:

@@ -187,6 +187,12 @@ np.linspace(v, 9, 3, axis=1), np.linspace(0, 9, 4, dtype=int)
 np.logspace(0, a, 4), np.eye(3), np.eye(3, 4, 1, bool), np.identity(2), np.tri(3, 4, -1), np.hanning(6) * v
 np.indices((2, 3)), np.mgrid[0:2, 0:1:3j], np.ogrid[:2, :3], np.fromfunction(lambda r, c: r * a + c, (2, 3))
 np.asarray(x), np.asarray(x, 'f8'), np.array(a), np.array(v, ndmin=2), np.fromiter((p * 2 for p in v), float)
+np.cumsum(x), x.cumsum(1), np.cumprod(x, -1, dtype="f8"), (x > 0).cumsum(0), np.cumsum(x[0, 0])
+np.maximum.accumulate(x), np.minimum.accumulate(x, 1), np.logical_or.accumulate(x > 1)
+np.logaddexp.accumulate(v), np.nancumsum(x, 0), x[1:].sort(0), x
+np.cumsum(x, 1, out=x), np.cumulative_sum(v, include_initial=True), np.cumsum(x[:0], 0), np.cumsum(x * 1j, 0)
+np.sort(x), np.sort(x, None), x.argsort(0), np.argsort(x > 0, kind="stable"), np.argsort(-v)[:2]
+np.partition(v, 2)[2], np.argpartition(v, -2)[-2], np.sort(np.partition(x, [1, 3], 1)[:, 2:])
 np.cumsum(np.arange(6)) * v, np.sort(np.array([3, 1, 2])), x.reshape(np.prod(x.shape)), np.fft.fftfreq(6) * v
 x.reshape(np.array([3, 8])), [v[p] for p in np.arange(3)]
 np.arange(3).tolist(), np.linalg.inv(np.eye(3) * a) @ w

@@ -206,6 +206,9 @@ class Traced(Operand):
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = dispatch.call(np.sort, (self, axis, *args), kwargs)
+
     def item(self, *index: Any) -> Any:
         with operation("item"):
             one = self[index] if len(index) > 1 else self.flat[index[0]] if index else self.reshape(())

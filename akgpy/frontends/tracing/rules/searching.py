@@ -1,6 +1,5 @@
-"""Searching sorted arrays, and the functions that a kernel cannot run: scans, sorts, data-dependent shapes."""
+"""Searching sorted arrays, and the functions that a kernel cannot run, since the data decides their shapes."""
 
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -36,16 +35,6 @@ def data_dependent_shape(*args: Any, **kwargs: Any) -> NoReturn:
         "the shape of the result depends on the data; keep the full shape and use np.where(mask, a, b), "
         "or the where= option of a reduction"
     )
-
-
-def _refuse(what: str, *args: Any, **kwargs: Any) -> NoReturn:
-    raise unsupported(what)
-
-
-rule(np.cumsum, np.cumprod)(partial(_refuse, "a running sum or product"))
-rule(np.sort, np.argsort, np.partition, np.argpartition, np.median, np.percentile, np.quantile)(
-    partial(_refuse, "sorting")
-)
 
 
 @rule(np.searchsorted)
