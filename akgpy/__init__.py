@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from akgpy.frontends.custom import compute
     from akgpy.frontends.files import load
     from akgpy.frontends.tracing import trace
+    from akgpy.hosts.pytorch import torch_report
     from akgpy.ir.graph import Graph
     from akgpy.jitting import jit
     from akgpy.pipeline import compile
@@ -34,6 +35,7 @@ __all__ = [
     "load",
     "sweep",
     "tiling",
+    "torch_report",
     "trace",
 ]
 
@@ -48,6 +50,7 @@ _HOMES = {
     "jit": "jitting",
     "load": "frontends.files",
     "sweep": "report",
+    "torch_report": "hosts.pytorch",
     "trace": "frontends.tracing",
 }
 

@@ -109,6 +109,13 @@ def compile_family(build: Callable[[Values], Graph], limits: Limits, **options: 
     return Family(build, limits, functools.partial(compile, **options))
 
 
+def runs_on_host(
+    hardware: str | os.PathLike[str] | hwmodels.Hardware = "host", threads: int | None = None, **_: Any
+) -> bool:
+    """Whether programs with these options are for a CPU."""
+    return _backend(hwmodels.load(hardware), threads)[0] is _CpuStages
+
+
 def _backend(chip: hwmodels.Hardware, threads: int | None) -> tuple[type[_Stages], Machine]:
     """The back end for a tree, and the machine that it plans with."""
     found = machine(chip, threads)

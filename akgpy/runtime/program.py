@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -10,13 +10,12 @@ import numpy as np
 from akgpy.errors import AkgError
 from akgpy.ir.dtypes import BFLOAT16, INT64, Array
 from akgpy.ir.graph import Check, Graph
-from akgpy.runtime import allocator
+from akgpy.runtime import allocator, kept
 from akgpy.runtime.arguments import (
     accepted,
     as_array,
     element_strides,
     is_addressable,
-    is_same,
     overlapping,
 )
 from akgpy.runtime.executable import Executable
@@ -106,9 +105,7 @@ class Program:
         ]
         self._written = [graph.inputs.index(target) for target, _ in graph.updates]
         self._constants, self._supplied = sorted(constants), dict[int, Any]()
-        self._kept: tuple[Compilation, list[Any], Array] | None = (
-            None  # replaced whole, so threads may share it
-        )
+        self._kept = kept.Latest()
         self._arenas: dict[Compilation, tuple[Array, ...]] = {}  # a call takes it out while it runs
         self._is_plain = all(t.dtype != BFLOAT16 for t in graph.inputs + graph.outputs)
 
@@ -224,16 +221,9 @@ class Program:
             spare = self._arenas.pop(compilation, None)
             arena = spare or (allocator.empty((needs.arena_bytes // INT64.itemsize,), INT64),)
         if executable.setup is not None:
-            kept, constants = self._kept, [inputs[k] for k in self._constants]
-            if kept is None or kept[0] is not compilation or not all(map(is_same, kept[1], constants)):
-                seen = [x.copy() if x.size == 1 else x for x in constants]  # compared by value
-                kept = compilation, seen, allocator.empty((needs.kept_bytes // INT64.itemsize,), INT64)
-                if needs.cores == 1:
-                    executable.setup(*arrays, kept[2], *arena)
-                else:
-                    run_on_cores(executable.setup, (*arrays, kept[2], *arena), needs.cores)
-                self._kept = kept
-            arrays.append(kept[2])
+            fill = partial(_set_up, executable, arrays, arena)
+            constants = [inputs[k] for k in self._constants]
+            arrays.append((kept.keeper.get() or self._kept).block(compilation, constants, fill))
         arrays += arena
         failed = (
             executable.main(*arrays) if needs.cores == 1 else run_on_cores(executable.main, arrays, needs.cores)
@@ -253,6 +243,17 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program {self._graph.name!r}>"
+
+
+def _set_up(executable: Executable, arrays: Sequence[Any], arena: Sequence[Array]) -> Array:
+    assert executable.setup is not None
+    needs = executable.needs
+    block = allocator.empty((needs.kept_bytes // INT64.itemsize,), INT64)
+    if needs.cores == 1:
+        executable.setup(*arrays, block, *arena)
+    else:
+        run_on_cores(executable.setup, (*arrays, block, *arena), needs.cores)
+    return block
 
 
 def failure(check: Check, witness: int) -> AkgError:

@@ -1,1 +1,21 @@
-"""PyTorch's ATen operators."""
+"""PyTorch's ATen operators, as AOTAutograd leaves them in a functional FX graph.
+
+``rules`` is the table from operators onto ``akgpy.ops``, and the other files fill it. ``decompositions``
+has PyTorch spell out what the table lacks. ``lowering`` runs the rules over nodes, for values of ``symbols``.
+"""
+
+from akgpy.frontends.aten import creation, indexing, layers, pointwise, reductions, shapes
+from akgpy.frontends.aten.decompositions import decompositions
+from akgpy.frontends.aten.lowering import Lowering, obstacle
+
+__all__ = [
+    "Lowering",
+    "creation",
+    "decompositions",
+    "indexing",
+    "layers",
+    "obstacle",
+    "pointwise",
+    "reductions",
+    "shapes",
+]
