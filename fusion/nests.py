@@ -14,11 +14,12 @@ from akgpy.fusion.piped.operations import TileProgram
 from akgpy.fusion.piped.slots import summary
 from akgpy.fusion.reasons import Cause
 from akgpy.fusion.sweeps import Sweep, form_sweeps
+from akgpy.ir import walk
 from akgpy.ir.affine import Iter
 from akgpy.ir.expr import Expr
 from akgpy.ir.graph import Tensor
 from akgpy.ir.printing import statement_text
-from akgpy.ir.statements import Statement
+from akgpy.ir.statements import Statement, buffer, renamed
 from akgpy.poly import model
 from akgpy.tiling import TilePlan
 from akgpy.tiling.limits import NO_LIMITS, Limits
@@ -51,6 +52,23 @@ class Nest:
         """Its time when it takes turns with other nests, which with it touch ``nbytes``."""
         return solve(replace(self.problem, context_bytes=nbytes), machine).seconds
 
+    def renamed(self, buffers: dict[Tensor, Tensor], machine: Machine) -> "Nest":
+        """The same nest on other ``buffers``, with scratch of its own."""
+        assert self.scores is None, "the scores are taken in after the nests are formed"
+        new = {held: buffer(held.size, held.dtype) for held in self.names if held not in buffers} | buffers
+        sweeps = tuple(
+            Sweep(x.axes, renamed(x.statements, new), walk.rename(x.shared, new)) for x in self.sweeps
+        )
+        parts = walk.rename(self.factors, new)
+        local, names = ({new[held]: name for held, name in own.items()} for own in (self.local, self.names))
+        program = self.program and lower(
+            self.axes, sweeps, parts, names, names.keys() - local, Mapping(self.problem, machine)
+        )
+        statements = renamed(self.statements, new)
+        return replace(
+            self, statements=statements, sweeps=sweeps, factors=parts, local=local, names=names, program=program
+        )
+
     def lines(self, name: Callable[[Tensor], str]) -> Iterator[str]:
         yield "nest " + ", ".join(f"{axis} < {axis.extent}" for axis in self.axes)
         for k, sweep in enumerate(self.all_sweeps):
@@ -61,12 +79,12 @@ class Nest:
     def tasks(self) -> int:
         return math.prod(self.tiles.parts)
 
-    @property
+    @functools.cached_property
     def targets(self) -> list[Tensor]:
         """The buffers outside the tile that it writes."""
         return [s.target for sweep in self.sweeps for s in sweep.statements if s.target not in self.local]
 
-    @property
+    @functools.cached_property
     def sources(self) -> list[Tensor]:
         """The buffers that it reads and does not write."""
         own = {statement.target for statement in self.statements}

@@ -4,7 +4,6 @@ Each block gives the state of ``SoftmaxSum`` for its keys alone, by ordinary ten
 ``merge`` joins it to the state so far. Scores and weights may be any expressions.
 """
 
-import functools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -43,21 +42,19 @@ class Attention:
         """Whether they hold every step from the scores to the result, and read what scores and weights do."""
         ends = {read.tensor for read in walk.reads([self.score])}
         starts = (read.tensor for read in walk.reads([self.probability]))
-        between = walk.postorder(starts, lambda t: () if t in ends else t.operands)
+        between = walk.postorder(starts, lambda t: t.operands if t in tensors and t not in ends else ())
         at_hand = {*tensors, *(operand for tensor in tensors for operand in tensor.operands)}
         is_fed = all(read.tensor in at_hand for read in walk.reads([self.score, self.weight]))
         return is_fed and all(tensor in tensors or tensor in ends for tensor in between)
 
-    @functools.cached_property
-    def upstream(self) -> set[Tensor]:
-        """All that goes into the scores and the weights."""
-        return set(
-            walk.postorder((r.tensor for r in walk.reads([self.score, self.weight])), lambda t: t.operands)
-        )
+    def upstream(self, among: Collection[Tensor]) -> set[Tensor]:
+        """All that goes into the scores and the weights by way of tensors ``among`` those given."""
+        read = (node.tensor for node in walk.reads([self.score, self.weight]))
+        return set(walk.postorder(read, lambda tensor: tensor.operands if tensor in among else ()))
 
-    def includes(self, tensor: Tensor) -> bool:
+    def includes(self, tensor: Tensor, upstream: Collection[Tensor]) -> bool:
         """Whether each block should make its own part of ``tensor``, since few scores share an element."""
-        if tensor not in self.upstream or tensor.size >= self.points:
+        if tensor not in upstream or tensor.size >= self.points:
             return True
         # A mask or a bias that the heads share is still as large as queries times keys.
         queries = self.score.iters - self.weight.iters

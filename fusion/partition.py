@@ -1,16 +1,23 @@
-"""Joins statements into loop nests, greedily and in order, where that is legal and predicted to pay."""
+"""Joins statements into loop nests, greedily and in order, where that is legal and predicted to pay.
+
+Until the end a nest is only a *draft*: the first nest that was formed with its outline, and its own buffers.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import networkx as nx
 
 from akgpy.fusion.alignment import aligned
 from akgpy.fusion.inlining import Inlined
 from akgpy.fusion.nests import Nest, form_nest
+from akgpy.fusion.order import Order
+from akgpy.fusion.precedents import Outline, Precedents, other_fields
 from akgpy.fusion.reasons import Cause, Joins, Reason
 from akgpy.ir.graph import Tensor
-from akgpy.ir.statements import Statement
+from akgpy.ir.statements import Statement, renamed
 from akgpy.tiling.limits import DoesNotFitError
 from akgpy.tiling.machine import Machine
 
@@ -21,18 +28,48 @@ _MOST_PARTNERS = 6  # tried for each statement
 _MOST_BETWEEN = 4
 
 
-def partition(program: Inlined, machine: Machine) -> "tuple[nx.DiGraph[Nest], Joins]":
+def partition(program: Inlined, machine: Machine, known: Precedents) -> "tuple[nx.DiGraph[Nest], Joins]":
     """The nests, with an edge wherever one must run before another, and the reasons for them."""
-    done = _Partition(program, machine)
-    return done.graph, done.joins
+    done = _Partition(program, machine, known)
+    drafts = done.order.graph
+    nests = {draft: draft.nest(machine) for draft in drafts}
+    graph: nx.DiGraph[Nest] = nx.DiGraph()
+    graph.add_nodes_from(nests.values())
+    graph.add_edges_from((nests[x], nest) for draft, nest in nests.items() for x in drafts.predecessors(draft))
+    return graph, done.joins
+
+
+class _Model(NamedTuple):
+    nest: Nest
+    buffers: tuple[Tensor, ...]  # in the order of its outline
+
+
+@dataclass(eq=False, slots=True)
+class _Draft:
+    model: _Model
+    buffers: tuple[Tensor, ...]
+    members: list[int]  # the numbers of its statements, in order
+
+    @property
+    def own(self) -> dict[Tensor, Tensor]:
+        """For each of the model's buffers."""
+        return dict(zip(self.model.buffers, self.buffers, strict=True))
+
+    @property
+    def statements(self) -> tuple[Statement, ...]:
+        statements = self.model.nest.statements
+        return statements if self.buffers == self.model.buffers else renamed(statements, self.own)
+
+    def nest(self, machine: Machine) -> Nest:
+        nest = self.model.nest
+        return nest if self.buffers == self.model.buffers else nest.renamed(self.own, machine)
 
 
 class _Partition:
-    def __init__(self, program: Inlined, machine: Machine) -> None:
-        self.program, self.machine = program, machine
-        self.graph: nx.DiGraph[Nest] = nx.DiGraph()
-        self.holder: list[Nest] = []  # of each statement so far
-        self.members: dict[Nest, list[int]] = {}
+    def __init__(self, program: Inlined, machine: Machine, known: Precedents) -> None:
+        self.program, self.machine, self.known = program, machine, known
+        self.order: Order[_Draft] = Order(nx.DiGraph())
+        self.holder: list[_Draft] = []  # of each statement so far
         self.readers: dict[Tensor, list[int]] = defaultdict(list)
         self.joins: Joins = {}
         self.wanted = {*program.arguments, *program.witnesses, *program.alone}
@@ -43,93 +80,114 @@ class _Partition:
         writer: dict[Tensor, int] = {}
         seen: dict[Tensor, list[int]] = defaultdict(list)
         for number, statement in enumerate(program.statements):
-            nest = self._formed([statement], [number])
-            assert isinstance(nest, Nest)
-            self.holder.append(nest)
-            self.members[nest] = [number]
-            self.graph.add_node(nest)
-            sources = sorted(nest.sources, key=lambda tensor: -tensor.nbytes)
-            earlier = (writer[tensor] for tensor in (*sources, statement.target) if tensor in writer)
-            self.graph.add_edges_from((self.holder[k], nest) for k in earlier)
+            draft = self._single(number)
+            self.holder.append(draft)
+            sources = sorted(map(draft.own.__getitem__, draft.model.nest.sources), key=lambda t: -t.nbytes)
+            self.order.add(draft, (self.holder[writer[t]] for t in (*sources, statement.target) if t in writer))
             # Those that wrote or read its largest operands save the most traffic.
             related = [k for t in sources for k in ([writer[t]] if t in writer else []) + seen[t][:-4:-1]]
             for other in list({self.holder[k]: k for k in related}.values())[:_MOST_PARTNERS]:
                 partner = self.holder[other]
                 if partner is not self.holder[number] and (refusal := self._join(partner, self.holder[number])):
-                    self._note(refusal, partner, [statement])
+                    self._note(refusal, partner, [number])
             writer[statement.target] = number
             for tensor in sources:
                 if tensor in writer:
                     self.joins.setdefault((tensor, statement.target), Reason(Cause.NOT_TRIED))
                 seen[tensor].append(number)
 
-    def _formed(self, statements: Sequence[Statement], numbers: Iterable[int]) -> Nest | Cause:
+    def _targets(self, numbers: Iterable[int]) -> list[Tensor]:
+        return [self.program.statements[number].target for number in numbers]
+
+    def _exported(self, numbers: Sequence[int]) -> list[Tensor]:
         inside = set(numbers)
-        exported = {
-            s.target
-            for s in statements
-            if s.target in self.wanted or not inside.issuperset(self.readers[s.target])
-        }
-        return form_nest(statements, exported, self.program.fixed, self.machine)
+        return [t for t in self._targets(numbers) if t in self.wanted or not inside.issuperset(self.readers[t])]
 
-    def _note(self, reason: Reason, writer: Nest, readers: Iterable[Statement]) -> None:
-        """``reason`` holds for all that ``readers`` get from ``writer``."""
-        written = {statement.target for statement in writer.statements}
-        for statement in readers:
-            self.joins |= {(r.tensor, statement.target): reason for r in statement.reads if r.tensor in written}
+    def _single(self, number: int) -> _Draft:
+        statement, exported, outline = self.program.statements[number], self._exported([number]), Outline()
+        key = (
+            outline.number(statement.target),
+            outline.expressions(statement.expressions),
+            None if statement.scatters else statement.address,  # a scatter's is among its expressions
+            other_fields(statement, "target", "values", "address"),
+            tuple([(t.shape, t.dtype, t in self.program.fixed) for t in outline.tensors]),
+            bool(exported),
+            self.machine.cores,  # slices are planned for one core of the same machine
+        )
+        buffers = tuple(outline.tensors)
 
-    def _join(self, a: Nest, b: Nest) -> Reason | None:
+        def formed() -> _Model:
+            nest = form_nest([statement], exported, self.program.fixed, self.machine)
+            assert isinstance(nest, Nest)
+            return _Model(nest, buffers)
+
+        return _Draft(self.known.recall(key, formed), buffers, [number])
+
+    def _note(self, reason: Reason, writer: _Draft, readers: Iterable[int]) -> None:
+        """``reason`` holds for all that the statements ``readers`` get from ``writer``."""
+        written = set(self._targets(writer.members))
+        for statement in map(self.program.statements.__getitem__, readers):
+            for read in statement.reads:
+                if read.tensor in written:
+                    self.joins[read.tensor, statement.target] = reason
+
+    def _join(self, a: _Draft, b: _Draft) -> Reason | None:
         """Joins the two, or tells why not. Nests that must run between them join too, lest a cycle form."""
-        between = self._between(a, b) or self._between(b, a)
+        between = self.order.between(a, b, _MOST_BETWEEN) or self.order.between(b, a, _MOST_BETWEEN)
         if len(between) > _MOST_BETWEEN:
-            return Reason(Cause.BETWEEN, detail=f"{len(between)}, and the limit is {_MOST_BETWEEN}")
-        nests = [a, *sorted(between, key=lambda nest: self.members[nest][0]), b]
-        if obstacle := self._obstacle([statement for nest in nests for statement in nest.statements]):
+            return Reason(Cause.BETWEEN, detail=f"the limit is {_MOST_BETWEEN}")
+        drafts = [a, *sorted(between, key=lambda draft: draft.members[0]), b]
+        members = [number for draft in drafts for number in draft.members]
+        if obstacle := self._obstacle(drafts, self._targets(members)):
             return obstacle
-        statements = a.statements
-        for nest in nests[1:]:
-            if (together := aligned(statements, nest.statements)) is None:
-                return Reason(Cause.AXES)
-            statements = together
-        members = [number for nest in nests for number in self.members[nest]]
-        numbered = sorted(zip(members, statements, strict=True), key=lambda pair: pair[0])
-        numbers = [number for number, _ in numbered]
-        try:
-            joined = self._formed([statement for _, statement in numbered], numbers)
-        except DoesNotFitError as error:
-            return Reason(Cause.DOES_NOT_FIT, detail=str(error).partition(";")[0])  # its advice is for queries
-        if isinstance(joined, Cause):
-            return Reason(joined)
-        verdict = self._priced(joined, nests)
-        if verdict.cause is Cause.NEST_SLOWER:
+        ranks = tuple(sorted(range(len(members)), key=members.__getitem__))
+        members.sort()
+        exported, outline = self._exported(members), Outline()
+        key = *((x.model.nest, outline.numbers(x.buffers)) for x in drafts), ranks, outline.numbers(exported)
+        buffers = tuple(outline.tensors)
+        verdict, model = self.known.recall(key, lambda: self._tried(drafts, ranks, exported, buffers))
+        if model is None:
             return verdict
-        for nest in nests:
-            self._note(verdict, nest, (s for other in nests if other is not nest for s in other.statements))
-        self._replace(nests, joined, numbers)
+        for draft in drafts:
+            self._note(verdict, draft, (k for other in drafts if other is not draft for k in other.members))
+        joined = _Draft(model, buffers, members)
+        self.order.merge(drafts, joined)
+        for number in members:
+            self.holder[number] = joined
         return None
 
-    def _obstacle(self, statements: Sequence[Statement]) -> Reason | None:
-        if any(statement.target in self.program.alone for statement in statements):
+    def _obstacle(self, drafts: Sequence[_Draft], targets: Sequence[Tensor]) -> Reason | None:
+        if not self.program.alone.isdisjoint(targets):
             return Reason(Cause.ALONE)
-        if len({statement.target in self.program.fixed for statement in statements}) > 1:
+        if len({target in self.program.fixed for target in targets}) > 1:
             return Reason(Cause.SETUP)
-        if len(statements) > _MOST_STATEMENTS:
-            return Reason(Cause.NEST_SIZE, detail=f"{len(statements)} statements of {_MOST_STATEMENTS}")
-        if (nodes := sum(len(statement.nodes) for statement in statements)) > _MOST_NODES:
+        if len(targets) > _MOST_STATEMENTS:
+            return Reason(Cause.NEST_SIZE, detail=f"{len(targets)} statements of {_MOST_STATEMENTS}")
+        if (nodes := sum(len(s.nodes) for draft in drafts for s in draft.model.nest.statements)) > _MOST_NODES:
             return Reason(Cause.NEST_SIZE, detail=f"{nodes} nodes of {_MOST_NODES}")
         return None
 
-    def _replace(self, nests: Sequence[Nest], joined: Nest, numbers: list[int]) -> None:
-        self.graph.add_node(joined)
-        for old in nests:
-            self.graph.add_edges_from([(before, joined) for before in self.graph.predecessors(old)])
-            self.graph.add_edges_from([(joined, after) for after in self.graph.successors(old)])
-            del self.members[old]
-        self.graph.remove_nodes_from(nests)
-        self.graph.remove_edges_from([(joined, joined)])
-        self.members[joined] = numbers
-        for number in numbers:
-            self.holder[number] = joined
+    def _tried(
+        self,
+        drafts: Sequence[_Draft],
+        ranks: Sequence[int],
+        exported: Collection[Tensor],
+        buffers: tuple[Tensor, ...],
+    ) -> tuple[Reason, _Model | None]:
+        """``ranks`` puts the statements of all ``drafts`` into the program's order."""
+        statements = drafts[0].statements
+        for draft in drafts[1:]:
+            if (together := aligned(statements, draft.statements)) is None:
+                return Reason(Cause.AXES), None
+            statements = together
+        try:
+            joined = form_nest([statements[k] for k in ranks], set(exported), self.program.fixed, self.machine)
+        except DoesNotFitError as error:  # its advice is for queries
+            return Reason(Cause.DOES_NOT_FIT, detail=str(error).partition(";")[0]), None
+        if isinstance(joined, Cause):
+            return Reason(joined), None
+        verdict = self._priced(joined, [draft.model.nest for draft in drafts])
+        return verdict, _Model(joined, buffers) if verdict.cause is Cause.NEST_PAYS else None
 
     def _priced(self, joined: Nest, parts: Sequence[Nest]) -> Reason:
         """A part that fits a cache on its own does not stay there while the others run."""
@@ -137,8 +195,3 @@ class _Partition:
         if seconds > apart:
             apart = max(apart, sum(part.seconds_among(joined.problem.nbytes, self.machine) for part in parts))
         return Reason(Cause.NEST_PAYS if seconds <= apart else Cause.NEST_SLOWER, seconds, apart)
-
-    def _between(self, start: Nest, end: Nest) -> set[Nest]:
-        """The other nests on the paths from ``start`` to ``end``."""
-        later = nx.descendants(self.graph, start)
-        return nx.ancestors(self.graph.subgraph(later), end) if end in later else set()

@@ -1,6 +1,8 @@
 """The fusion pass as a whole, and the plan that it gives."""
 
 import contextlib
+import gc
+import heapq
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,8 +14,9 @@ import networkx as nx
 from akgpy.fusion.edges import Flow, trace_flow
 from akgpy.fusion.inlining import Given, Inlined, inline
 from akgpy.fusion.partition import partition
+from akgpy.fusion.precedents import Precedents
 from akgpy.fusion.reasons import Verdicts
-from akgpy.fusion.regions import fuse_in_slices, hindered_attention
+from akgpy.fusion.regions import Setting, attentions_of, fuse_in_slices, hindered_attention
 from akgpy.fusion.saved import plan_dict
 from akgpy.fusion.scores import absorb_scores, with_softmax_sums
 from akgpy.fusion.slices import Part
@@ -26,6 +29,8 @@ from akgpy.tiling import TilePlan
 from akgpy.tiling.files import write_plan
 from akgpy.tiling.limits import DoesNotFitError
 from akgpy.tiling.machine import Machine
+
+_MOST_PASSED_OVER = 64  # ready nests that cannot share a GPU's launch, before the search for more ends
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,66 +92,92 @@ class FusionPlan:
 
 
 def plan_fusion(graph: Graph, machine: Machine, given: Given) -> FusionPlan:
-    check_bounds(graph)
-    factor_dtypes = machine.staging.matrix_dtypes if machine.staging else ()
-    graph = prepare(graph, factor_dtypes)
-    if machine.threads:
-        with contextlib.suppress(DoesNotFitError):  # a plain product needs fewer registers than an online one
-            return _planned(with_softmax_sums(graph), machine, given)
-    return _planned(graph, machine, given, slicing=machine.staging is None)
+    with _collector_paused():
+        check_bounds(graph)
+        factor_dtypes = machine.staging.matrix_dtypes if machine.staging else ()
+        graph, known = prepare(graph, factor_dtypes), Precedents()
+        if machine.threads:
+            with contextlib.suppress(
+                DoesNotFitError
+            ):  # a plain product needs fewer registers than an online one
+                return _planned(with_softmax_sums(graph), machine, given, known)
+        return _planned(graph, machine, given, known, slicing=machine.staging is None)
 
 
-def _planned(graph: Graph, machine: Machine, given: Given, *, slicing: bool = False) -> FusionPlan:
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes many objects and few cycles, and each full collection would visit all that are alive."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _planned(
+    graph: Graph, machine: Machine, given: Given, known: Precedents, *, slicing: bool = False
+) -> FusionPlan:
     deferred: set[int] = set()
     while True:
         program = inline(graph, given, sorted(deferred), machine)
-        parts, verdicts = _parts(program, machine, slicing=slicing)
+        parts, verdicts = _parts(program, machine, known, slicing=slicing)
         unsafe = order_updates(program, parts)
         if not unsafe:
             once = {part for part in parts if part.statements[0].target in program.fixed}
-            groups, setup = (
-                tuple(_groups(parts.subgraph(chosen), program, machine)) for chosen in (set(parts) - once, once)
-            )
+            groups, setup = (tuple(_groups(parts, own, program, machine)) for own in (set(parts) - once, once))
             return FusionPlan(graph, groups, setup, program, machine, verdicts)
         assert not unsafe <= deferred, "a deferred update is a copy that nothing follows"
         deferred |= unsafe
 
 
-def _parts(program: Inlined, machine: Machine, *, slicing: bool) -> tuple["nx.DiGraph[Part]", Verdicts]:
+def _parts(
+    program: Inlined, machine: Machine, known: Precedents, *, slicing: bool
+) -> tuple["nx.DiGraph[Part]", Verdicts]:
     """An attention that the other statements of its nest keep from being online gets a nest of its own."""
     alone = program.alone
+    attentions = attentions_of(program) if slicing else {}
     while True:
-        nests, joins = partition(replace(program, alone=alone), machine)
+        nests, joins = partition(replace(program, alone=alone), machine, known)
         parts = cast("nx.DiGraph[Part]", nests)
-        slices = (
-            fuse_in_slices(parts, program, machine, _planned)
-            if slicing
-            else absorb_scores(parts, program, machine)
-        )
-        if not slicing or (hindered := hindered_attention(parts, program, machine)) <= alone:
+        if not slicing:
+            return parts, Verdicts(joins, absorb_scores(parts, program, machine))
+        slices = fuse_in_slices(parts, Setting(program, attentions, machine, known, _planned))
+        if (hindered := hindered_attention(parts, attentions, machine)) <= alone:
             return parts, Verdicts(joins, slices)
         alone |= hindered
 
 
-def _groups(nests: "nx.DiGraph[Part]", program: Inlined, machine: Machine) -> Iterator[Group]:
-    """Launches in an order that keeps the graph's: the first nest that is ready, with all ready light ones.
+def _groups(graph: "nx.DiGraph[Part]", parts: set[Part], program: Inlined, machine: Machine) -> Iterator[Group]:
+    """Launches in an order that keeps the graph's: the first part that is ready, with all ready light ones.
 
-    A nest is light if its temporaries fit a core's own caches, so that running it early costs no memory.
+    A part is light if its temporaries fit a core's own caches, so that running it early costs no memory.
     """
     written = {statement.target: k for k, statement in enumerate(program.statements)}
     limit = max((level.share(machine.cores) for level in machine.levels[1:][-2:]), default=0)
-    light = {n for n in nests if sum(t.nbytes for t in n.targets if t not in program.arguments) <= limit}
-    waiting = dict(nests.in_degree())
-    ready = [nest for nest in nests if not waiting[nest]]
-    while ready:
-        ready.sort(key=lambda nest: written[nest.statements[0].target])
-        launched = ready[:1]
-        for nest in (nest for nest in ready[1:] if nest in light):
-            if machine.threads is None or can_share_launch([x.tiles for x in (*launched, nest)], machine):
-                launched.append(nest)
-        ready = [nest for nest in ready if nest not in launched]
+    ranked = sorted((part for part in graph if part in parts), key=lambda x: written[x.statements[0].target])
+    rank = {part: k for k, part in enumerate(ranked)}
+    waiting = {part: sum(before in parts for before in graph.predecessors(part)) for part in parts}
+    light, heavy = list[int](), list[int]()  # heaps of those that are ready
+
+    def release(part: Part) -> None:
+        is_light = sum(t.nbytes for t in part.targets if t not in program.arguments) <= limit
+        heapq.heappush(light if is_light else heavy, rank[part])
+
+    for part in ranked:
+        if not waiting[part]:
+            release(part)
+    while light or heavy:
+        launched, left = [ranked[heapq.heappop(min(filter(None, (light, heavy)), key=lambda x: x[0]))]], []
+        while light and len(left) < _MOST_PASSED_OVER:
+            part = ranked[heapq.heappop(light)]
+            fits = machine.threads is None or can_share_launch([x.tiles for x in (*launched, part)], machine)
+            (launched if fits else left).append(part)
+        for part in left:
+            release(part)
         yield Group(tuple(launched))
-        for after in (after for nest in launched for after in nests.successors(nest)):
+        for after in (after for part in launched for after in graph.successors(part) if after in parts):
             waiting[after] -= 1
             if not waiting[after]:
-                ready.append(after)
+                release(after)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import islpy as isl
@@ -62,6 +62,22 @@ class Slices:
     def problem(self) -> Problem:
         """That of its longest nest."""
         return max(inner_nests(self.steps), key=lambda pair: pair[0] * pair[1].tiles.compute_seconds)[1].problem
+
+    def renamed(self, buffers: dict[Tensor, Tensor], nests: Sequence[Nest]) -> Slices:
+        """The same slices on other ``buffers``, in the place of ``nests``, of which the last comes first."""
+        new = buffers | {state: buffer(state.size, state.dtype) for state in self.states}
+
+        def own(old: Sequence[Tensor]) -> tuple[Tensor, ...]:
+            return tuple(new[held] for held in old)
+
+        return replace(
+            self,
+            statements=tuple(statement for nest in reversed(nests) for statement in nest.statements),
+            sources=own(self.sources),
+            targets=own(self.targets),
+            states=own(self.states),
+            steps=tuple(replace(step, buffers=own(step.buffers)) for step in self.steps),
+        )
 
     def lines(self, name: Callable[[Tensor], str]) -> Iterator[str]:
         yield f"slices of {self.shape} on {self.tasks} cores, predicted {self.tiles.seconds * 1e6:.3g} us"

@@ -6,6 +6,7 @@ import networkx as nx
 
 from akgpy.fusion.inlining import Inlined, Update
 from akgpy.fusion.nests import Nest
+from akgpy.fusion.order import Order
 from akgpy.fusion.slices import Part
 from akgpy.ir import walk
 from akgpy.ir.graph import Tensor
@@ -14,6 +15,8 @@ from akgpy.poly import model
 
 def order_updates(program: Inlined, nests: "nx.DiGraph[Part]") -> set[int]:
     """Add the edges that make updates safe. Returns the updates that cannot be made in place."""
+    if not program.updates:
+        return set()
     readers: dict[Tensor, list[Part]] = defaultdict(list)
     writers: dict[Tensor, list[Part]] = defaultdict(list)
     for nest in nests:
@@ -23,16 +26,17 @@ def order_updates(program: Inlined, nests: "nx.DiGraph[Part]") -> set[int]:
             writers[tensor].append(nest)
     checks = [nest for witness in program.witnesses for nest in writers[witness]]
 
-    unsafe = set()
+    unsafe, order = set(), Order(nests)
     for update in program.updates:
         own = writers[update.new]
         edges = [
             (first, writer) for first in readers[update.old] + checks for writer in own if first is not writer
         ]
         if all(_overwrites_last(nest, update) for nest in own) and not any(
-            nx.has_path(nests, writer, first) for first, writer in edges
+            order.leads(writer, first) for first, writer in edges
         ):
-            nests.add_edges_from(edges)
+            for edge in edges:
+                order.require(*edge)
         else:
             unsafe.add(update.number)
     return unsafe

@@ -135,7 +135,11 @@ def optimiser(b, size):
         mean = add(scaled(first, 0.9), scaled(gradient, 0.1))
         square = add(scaled(second, 0.999), scaled(mul(gradient, gradient), 0.001))
         step = ops.elementwise("div", mean, ops.pointwise(lambda x: x + 1e-8, ops.elementwise("sqrt", square)))
-        b.updates += [(first, mean), (second, square), (weight, ops.elementwise("sub", weight, mul(rate, step)))]
+        b.updates += [
+            (first, mean),
+            (second, square),
+            (weight, ops.elementwise("sub", weight, mul(rate, step))),
+        ]
         if rng.random() < 1 / 8:
             left, right = b.new(768, 768), b.new(768, 768)
             b.updates += [(left, ops.transpose(right, (1, 0))), (right, ops.transpose(left, (1, 0)))]

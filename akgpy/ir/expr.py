@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Operand = Union["Expr", Affine, Region, complex, np.generic]
 _Node = TypeVar("_Node", bound="Expr")
 _interned: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+_NO_ITERS: frozenset[Iter] = frozenset()
 
 
 class Expr:
@@ -195,9 +196,16 @@ def _node(
     if node is None:
         node = cls()
         node.dtype, node.args, node.affines = dtype, args, affines
-        loaded = tuple(atom.value for a in affines for atom in a.atoms() if isinstance(atom, Loaded))
-        node.operands = args + loaded
-        node.iters = frozenset().union(*(x.iters for x in args), *(a.iters() for a in affines))
+        operands, iters = args, _NO_ITERS
+        for arg in args:
+            iters = arg.iters if iters <= arg.iters else iters | arg.iters
+        for index in affines:
+            for atom, _ in index.terms:
+                if not isinstance(atom, Iter):
+                    operands += tuple(x.value for x in index.atoms() if isinstance(x, Loaded))
+                    break
+            iters |= index.iters()
+        node.operands, node.iters = operands, iters
         for name, value in fields.items():
             setattr(node, name, value)
         node = _interned.setdefault(identity, node)
@@ -297,6 +305,14 @@ def apply(primitive: str, *operands: Operand) -> Expr:
             return const(np.asarray(rule.evaluate(*values)).astype(dtype), dtype)
     simpler = _without_constant(primitive, *args) if values and len(args) == 2 else None
     return _node(Apply, dtype, args, key=primitive, primitive=primitive) if simpler is None else simpler
+
+
+def reapply(node: Apply, args: tuple[Expr, ...]) -> Expr:
+    """The same primitive of other operands. Mostly there is nothing to check or to fold."""
+    for old, new in zip(node.args, args, strict=True):
+        if new is not old and (new.dtype != old.dtype or isinstance(new, Const)):
+            return apply(node.primitive, *args)
+    return _node(Apply, node.dtype, args, key=node.primitive, primitive=node.primitive)
 
 
 def _without_constant(primitive: str, a: Expr, b: Expr) -> Expr | None:

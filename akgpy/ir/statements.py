@@ -72,3 +72,10 @@ def substituted(statements: Sequence[Statement], iters: Mapping[Iter, Affine]) -
         ).with_expressions([next(new) for _ in s.expressions])
         for s in statements
     )
+
+
+def renamed(statements: Sequence[Statement], new: Mapping[Tensor, Tensor]) -> tuple[Statement, ...]:
+    """The statements on other buffers."""
+    return tuple(
+        replace(s, target=new[s.target]).with_expressions(walk.rename(s.expressions, new)) for s in statements
+    )

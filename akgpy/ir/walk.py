@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from akgpy.ir import expr
 from akgpy.ir.affine import Affine, Iter, Loaded, affine
 from akgpy.ir.expr import Apply, Bitcast, Cast, Expr, Guard, Position, Read, Select
 from akgpy.ir.primitives import PRIMITIVES
+
+if TYPE_CHECKING:
+    from akgpy.ir.graph import Tensor
 
 _T = TypeVar("_T", bound=Hashable)
 _SUBSCRIPT_WORK = 5  # of wrapping, clamping and scaling a loaded subscript
@@ -39,7 +42,22 @@ def postorder(roots: Iterable[_T], children: Callable[[_T], Iterable[_T]]) -> li
 
 
 def nodes(roots: Iterable[Expr]) -> list[Expr]:
-    return postorder(roots, lambda node: node.operands)
+    """``postorder`` over operands, written out since every pass spends its time here."""
+    seen: dict[Expr, None] = {}
+    stack, pending = [], iter(roots)
+    while True:
+        for node in pending:
+            if node not in seen:
+                if node.operands:
+                    stack.append((node, pending))
+                    pending = iter(node.operands)
+                    break
+                seen[node] = None
+        else:
+            if not stack:
+                return list(seen)
+            node, pending = stack.pop()
+            seen[node] = None
 
 
 def reads(roots: Iterable[Expr]) -> list[Read]:
@@ -52,7 +70,7 @@ def rebuild(node: Expr, args: tuple[Expr, ...], affines: tuple[Affine, ...]) -> 
         return node
     match node:
         case Apply():
-            return expr.apply(node.primitive, *args)
+            return expr.reapply(node, args)
         case Read():
             return expr.read(node.tensor, affines)
         case Cast():
@@ -96,6 +114,13 @@ def substitute(roots: Sequence[Expr], iters: Mapping[Iter, Affine]) -> tuple[Exp
 def exchange(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
     """Put expressions in the place of others."""
     return transform(roots, lambda node, *_: replacements.get(node)) if replacements else tuple(roots)
+
+
+def rename(roots: Sequence[Expr], new: Mapping["Tensor", "Tensor"]) -> tuple[Expr, ...]:
+    """Read other tensors."""
+    return transform(
+        roots, lambda node, _, at: expr.read(new[node.tensor], at) if isinstance(node, Read) else None
+    )
 
 
 def has_loaded_subscript(roots: Iterable[Expr]) -> bool:
