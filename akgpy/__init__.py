@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from akgpy.jitting import jit
     from akgpy.pipeline import compile
     from akgpy.report import explain, sweep
+    from akgpy.runtime.profiling import profile
     from akgpy.runtime.program import Kernel, Program
 
 __version__ = "0.1.0"
@@ -33,6 +34,7 @@ __all__ = [
     "hwmodels",
     "jit",
     "load",
+    "profile",
     "sweep",
     "tiling",
     "torch_report",
@@ -49,6 +51,7 @@ _HOMES = {
     "explain": "report",
     "jit": "jitting",
     "load": "frontends.files",
+    "profile": "runtime.profiling",
     "sweep": "report",
     "torch_report": "hosts.pytorch",
     "trace": "frontends.tracing",

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NoReturn, TypeVar
 
-from akgpy import hwmodels
+from akgpy import hwmodels, progress
 from akgpy.errors import AkgError
 from akgpy.fusion.inlining import Given
 from akgpy.fusion.layouts import Layout
@@ -25,13 +25,14 @@ from akgpy.ir.constants import as_keys, constant_inputs
 from akgpy.ir.graph import Check, Graph, OpenGraph
 from akgpy.ranges.family import Family, Limits, Values
 from akgpy.ranges.opened import OpenProgram
-from akgpy.runtime import cache
+from akgpy.runtime import cache, linking
 from akgpy.runtime.executable import Executable, Needs, as_bytes
 from akgpy.runtime.gpu import records
 from akgpy.runtime.gpu.kernels import cuda_kernel
 from akgpy.runtime.gpu.program import DeviceProgram
 from akgpy.runtime.gpu.simulation import simulated
 from akgpy.runtime.npu import simulation as npu
+from akgpy.runtime.profiling import Timed
 from akgpy.runtime.program import Kernel, Program
 from akgpy.schedule.device import DeviceCode
 from akgpy.schedule.gpu.target import for_cuda, runs_cuda
@@ -161,6 +162,12 @@ class _Stages(ABC):
     def checks(self) -> tuple[Check, ...]:
         return self.plan.graph.checks
 
+    @functools.cached_property
+    def timed(self) -> Timed:
+        raise AkgError(
+            f"profile: {self.request.graph.name} is not for a CPU, and only a CPU's kernels are timed"
+        )
+
     def _key(self, target: str) -> str:
         request = self.request
         return cache.key(
@@ -180,23 +187,42 @@ class _CpuStages(_Stages):
     has_simulator = False
 
     def __init__(self, request: _Request, strides: Mapping[int, tuple[int, ...]]) -> None:
-        from akgpy.codegen import module, target
+        from akgpy.codegen import target
 
         super().__init__(request, strides)
         self.processor = target.processor(request.chip.target)
-        name, obstacle = self._key(self.processor.identity), target.why_not_runnable(self.processor)
-        executable = None if obstacle or _debugging() else cache.load(name)
-        if executable is None:
-            tir = _shown("TIR", module.emit_module(self.schedule, self.processor))
-            code, needs = module.build(tir, self.processor), self._needs()
-            executable = (
-                Executable(
-                    refuse := functools.partial(_refuse, obstacle), refuse if needs.kept_bytes else None, needs
-                )
-                if obstacle
-                else cache.store(name, code, needs)
-            )
-        self.executable = executable
+        if obstacle := target.why_not_runnable(self.processor):
+            self._parts(1, timed=False)[0]()
+            refuse, needs = functools.partial(_refuse, obstacle), self._needs()
+            self.executable = Executable(refuse, refuse if needs.kept_bytes else None, needs)
+        else:
+            self.executable = self._built(timed=False)
+
+    def _built(self, *, timed: bool) -> Executable:
+        name = self._key(self.processor.identity + " timed" * timed)
+        if not _debugging() and (found := cache.load(name)):
+            return found
+        with progress.shown(self.request.graph.name):
+            whole = functools.cache(functools.partial(self._parts, timed=timed))
+            return cache.store(name, lambda most: whole(1 if _debugging() else most), self._needs())
+
+    def _parts(self, most: int, *, timed: bool) -> list[linking.Part]:
+        from akgpy.codegen import module
+
+        def built(emit: Callable[[], Any]) -> Any:
+            return module.build(_shown("TIR", emit()), self.processor)
+
+        emitters = module.emit_parts(self.schedule, self.processor, most, timed=timed)
+        return [functools.cache(functools.partial(built, emit)) for emit in emitters]
+
+    @functools.cached_property
+    def timed(self) -> Timed:
+        from akgpy.codegen import target
+
+        if obstacle := target.why_not_runnable(self.processor):
+            _refuse(obstacle)
+        kernels = [(self.plan.flow.operators(group.nests), group.seconds) for group in self.plan.groups]
+        return Timed(self.request.graph.name, self._built(timed=True).main, kernels)
 
     @classmethod
     def program(cls, request: _Request) -> Program:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from akgpy.fusion.inlining import Inlined
@@ -32,6 +33,18 @@ class Edge:
 class Flow:
     edges: tuple[Edge, ...]  # by their readers, in the graph's order
     parts: Mapping[Tensor, tuple[Part, ...]]  # those that compute each tensor, in the order in which they run
+
+    def operators(self, parts: Iterable[Part]) -> tuple[str, ...]:
+        """The names of what these parts compute."""
+        return tuple(dict.fromkeys(name for part in parts for name in self._names.get(part, ())))
+
+    @cached_property
+    def _names(self) -> Mapping[Part, list[str]]:
+        names = defaultdict(list)
+        for tensor, parts in self.parts.items():
+            for part in parts if tensor.origin else ():
+                names[part].append(tensor.origin)
+        return names
 
 
 def trace_flow(program: Inlined, parts: Iterable[Part], verdicts: Verdicts) -> Flow:

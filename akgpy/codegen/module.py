@@ -5,10 +5,12 @@ rest. It returns 0, or the number of a failed check plus one, having put its wit
 ``setup``, where there is one, takes the same arguments and fills the memory that is kept between calls.
 """
 
+import functools
 import os
 import re
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import tvm
 from tvm import tirx
@@ -23,7 +25,12 @@ from akgpy.schedule.launches import Call, Launch, Location, Schedule
 from akgpy.schedule.passes import Routine
 
 _DATA_FIELD = 1  # of a DLTensor, as tvm_struct_get numbers them
+_READING_BYTES = 16  # a timespec
+_FEWEST_IN_PARTS = 8  # routines; fewer do not repay starting a process
+_NO_ENTRY = "akgpy.no_entry"  # marks a module whose functions are all called as C functions
 _DEBUG_LINE = re.compile(r"^(\.Ltmp\d+:|\t\.(loc|file|cfi_\w+)\b.*)\n", re.MULTILINE)
+
+_Key = tuple[Routine, int]  # with the number of its slice's coordinates
 
 #: TVM sets LLVM's options for the whole process while it generates code.
 LLVM_LOCK = threading.Lock()
@@ -33,16 +40,54 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def emit_module(schedule: Schedule, processor: Processor) -> tvm.IRModule:
-    routines = _Routines(processor)
-    entries = {"main": schedule.launches} | ({"setup": schedule.setup} if schedule.setup else {})
-    functions = {
-        tvm.ir.GlobalVar(name): _Entry(routines, schedule.arguments)
-        .emit(launches)
-        .with_attr("global_symbol", name)
-        for name, launches in entries.items()
-    }
-    return tvm.IRModule(routines.functions | functions)
+def emit_module(schedule: Schedule, processor: Processor, *, timed: bool = False) -> tvm.IRModule:
+    return emit_parts(schedule, processor, 1, timed=timed)[0]()
+
+
+def emit_parts(
+    schedule: Schedule, processor: Processor, most: int, *, timed: bool = False
+) -> list[Callable[[], tvm.IRModule]]:
+    """Up to ``most`` modules to link, each emitted when it is called. A small program has one.
+
+    If ``timed``, ``main`` takes one more array, for the clock's readings before and after each launch.
+    """
+    every = _used((call for launch in schedule.launches + schedule.setup for call in _calls(launch)), 0)
+    names = {key: tvm.ir.GlobalVar(f"nest{k}") for k, key in enumerate(dict.fromkeys(every))}
+    count = min(most, len(names)) if len(names) >= _FEWEST_IN_PARTS else 1
+
+    def routines(keys: Iterable[_Key]) -> dict[Tir, Tir]:
+        return {names[k]: emit_routine(k[0], names[k].name_hint, processor.features, k[1]) for k in keys}
+
+    def entries() -> dict[Tir, Tir]:
+        callees = {key: _exported(name) if count > 1 else name for key, name in names.items()}
+        bodies = {"main": _Entry(callees, schedule.arguments, timed=timed).emit(schedule.launches)}
+        bodies |= {"setup": _Entry(callees, schedule.arguments).emit(schedule.setup)} if schedule.setup else {}
+        return {tvm.ir.GlobalVar(name): body.with_attr("global_symbol", name) for name, body in bodies.items()}
+
+    def library(keys: Iterable[_Key]) -> tvm.IRModule:
+        functions = {name: f.with_attr("global_symbol", _exported(name)) for name, f in routines(keys).items()}
+        return tvm.IRModule(functions, attrs={_NO_ENTRY: 1})
+
+    if count == 1:
+        return [lambda: tvm.IRModule(routines(names) | entries())]
+    shares = (list(names)[k :: count - 1] for k in range(count - 1))
+    return [lambda: tvm.IRModule(entries()), *(functools.partial(library, keys) for keys in shares)]
+
+
+def _exported(name: Tir) -> str:
+    return f"akgpy_{name.name_hint}"
+
+
+def _calls(launch: Launch) -> tuple[Call, ...]:
+    return launch.calls + launch.merges
+
+
+def _used(calls: Iterable[Call], slice_rank: int) -> Iterator[_Key]:
+    for call in calls:
+        if isinstance(call.routine, Routine):
+            yield call.routine, slice_rank
+        else:
+            yield from _used((inner for step in call.routine.steps for inner in step.calls), call.routine.rank)
 
 
 def build(module: tvm.IRModule, processor: Processor, *, optimised: bool = True) -> tvm.runtime.Module:
@@ -50,7 +95,7 @@ def build(module: tvm.IRModule, processor: Processor, *, optimised: bool = True)
     target = processor.tvm_target(optimised=optimised)
     passes = [
         tirx.transform.BindTarget(target),
-        tirx.transform.MakePackedAPI(),
+        *([] if _NO_ENTRY in module.attrs else [tirx.transform.MakePackedAPI()]),
         tirx.transform.LowerTVMBuiltin(),
     ]
     with LLVM_LOCK:
@@ -65,32 +110,18 @@ def assembly(module: tvm.IRModule, processor: Processor) -> str:
     return _DEBUG_LINE.sub("", text.partition("\t.section\t.debug")[0])
 
 
-class _Routines:
-    """Emits each routine once."""
-
-    def __init__(self, processor: Processor) -> None:
-        self.features = processor.features
-        self.names: dict[tuple[Routine, int], Tir] = {}
-        self.functions: dict[Tir, Tir] = {}
-
-    def name(self, routine: Routine, slice_rank: int) -> Tir:
-        if (key := (routine, slice_rank)) not in self.names:
-            name = self.names[key] = tvm.ir.GlobalVar(f"nest{len(self.names)}")
-            self.functions[name] = emit_routine(routine, name.name_hint, self.features, slice_rank)
-        return self.names[key]
-
-
 class _Entry:
-    def __init__(self, routines: _Routines, arguments: int) -> None:
-        self.routines, self.builder = routines, Builder()
-        self.tensors = [tirx.Var(f"arg{k}", "handle") for k in range(arguments)]
+    def __init__(self, callees: Mapping[_Key, Tir | str], arguments: int, *, timed: bool = False) -> None:
+        self.callees, self.builder, self.timed = callees, Builder(), timed
+        self.tensors = [tirx.Var(f"arg{k}", "handle") for k in range(arguments + timed)]
         self.addresses = [
             self.builder.let(tirx.tvm_struct_get(tensor, 0, _DATA_FIELD, "handle"), "handle", "data")
             for tensor in self.tensors
         ]
 
     def emit(self, launches: Sequence[Launch]) -> Tir:
-        for launch in launches:
+        self._read_clock(0)
+        for done, launch in enumerate(launches, 1):
             if launch.cores == 1:
                 for call in launch.calls:
                     self._call(call, self.addresses, integer(0))
@@ -100,14 +131,27 @@ class _Entry:
                 self._call(merge, self.addresses, integer(0))
             for number, witness in launch.checks:
                 self._check(number, witness)
+            self._read_clock(done)
         self.builder.emit(tirx.Return(integer(0)))
         return tirx.PrimFunc(self.tensors, self.builder.finish(), ret_type=tvm.ir.PrimType("int64"))
+
+    def _read_clock(self, number: int) -> None:
+        if self.timed:
+            place = tirx.handle_add_byte_offset(self.addresses[-1], integer(number * _READING_BYTES))
+            clock = integer(time.CLOCK_MONOTONIC, "int32")
+            self.builder.emit(tirx.Evaluate(tirx.call_extern("int32", "clock_gettime", clock, place)))
 
     def _call(self, call: Call, addresses: Sequence[Tir], task: Tir, coordinates: Sequence[Tir] = ()) -> None:
         pointers = [_address(location, addresses, task) for location in call.locations]
         if isinstance(call.routine, Routine):
-            name = self.routines.name(call.routine, len(coordinates))
-            self.builder.emit(tirx.Evaluate(tvm.ir.Call(name, [*pointers, task, *coordinates], ret_ty="int32")))
+            callee, arguments = self.callees[call.routine, len(coordinates)], [*pointers, task, *coordinates]
+            self.builder.emit(
+                tirx.Evaluate(
+                    tirx.call_extern("int32", callee, *arguments)
+                    if isinstance(callee, str)
+                    else tvm.ir.Call(callee, arguments, ret_ty="int32")
+                )
+            )
             return
         steps = call.routine.steps
 

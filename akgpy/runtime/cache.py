@@ -6,8 +6,6 @@ one, which loads in a millisecond, or else LLVM's IR, which TVM compiles again o
 What is made for a GPU is kept as single files, each of which starts with the digest of the rest.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
@@ -16,20 +14,16 @@ import importlib.metadata
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import platformdirs
 
 from akgpy.ir.dtypes import Array
+from akgpy.runtime import linking
 from akgpy.runtime.executable import Executable, Needs, loaded
-
-if TYPE_CHECKING:
-    import tvm
 
 FORMAT_VERSION = 1
 _LIBRARY, _LLVM_IR, _CONSTANTS, _ENTRY = "code.so", "code.ll", "constants.bin", "entry.json"
@@ -94,7 +88,7 @@ def load(name: str) -> Executable | None:
             raise ValueError("the entry is damaged")
         block = np.frombuffer(bytearray(constants), np.uint8)
         needs = Needs(tuple(block[start:] for start in entry["constants"]), **entry["needs"])
-        with _llvm():
+        with linking.llvm():
             import tvm
 
             return loaded(tvm.runtime.load_module(str(path / code)), needs)
@@ -103,33 +97,27 @@ def load(name: str) -> Executable | None:
         return None
 
 
-def store(name: str, module: tvm.runtime.Module, needs: Needs) -> Executable:
+def store(name: str, code: linking.Code, needs: Needs) -> Executable:
     """Write an entry and return its code, loaded. A cache that cannot be written costs only time."""
     linked = False
     try:
         with _unfinished() as path:
             path.mkdir()
-            linked = _write(path, module, needs)
+            linked = _write(path, code, needs)
             path.rename(folder() / name)
     except (OSError, RuntimeError):
         pass  # full, read-only, or another process was first
     if linked and (executable := load(name)):
         return executable
-    with _llvm():
+    module = code(1)[0]()
+    with linking.llvm():
         return loaded(module, needs)
 
 
-def _llvm() -> contextlib.AbstractContextManager[object]:
-    from akgpy.codegen.module import LLVM_LOCK  # late, since it imports TVM
-
-    return LLVM_LOCK
-
-
-def _write(path: Path, module: tvm.runtime.Module, needs: Needs) -> bool:
-    linked = _link(module, path / _LIBRARY)
+def _write(path: Path, code: linking.Code, needs: Needs) -> bool:
+    linked = linking.link(code, path / _LIBRARY)
     if not linked:
-        with _llvm():
-            module.write_to_file(str(path / _LLVM_IR), "ll")
+        linking.write(code(1)[0], path / _LLVM_IR)
     starts, constants = _laid_end_to_end(needs.constants)
     entry = {
         "version": FORMAT_VERSION,
@@ -141,19 +129,6 @@ def _write(path: Path, module: tvm.runtime.Module, needs: Needs) -> bool:
     (path / _CONSTANTS).write_bytes(constants)
     (path / _ENTRY).write_text(json.dumps(entry | {"digest": digest}))
     return linked
-
-
-def _link(module: tvm.runtime.Module, library: Path) -> bool:
-    compiler = shutil.which("cc")
-    if compiler is None:
-        return False
-    objects = library.with_suffix(".o")
-    with _llvm():
-        module.write_to_file(str(objects), "o")
-    command = [compiler, "-shared", "-nostartfiles", "-o", str(library), str(objects), "-lm"]
-    finished = subprocess.run(command, capture_output=True, check=False)
-    objects.unlink()
-    return finished.returncode == 0
 
 
 def _laid_end_to_end(arrays: Iterable[Array]) -> tuple[list[int], bytes]:

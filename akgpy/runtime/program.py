@@ -10,7 +10,7 @@ import numpy as np
 from akgpy.errors import AkgError
 from akgpy.ir.dtypes import BFLOAT16, INT64, Array
 from akgpy.ir.graph import Check, Graph
-from akgpy.runtime import allocator, kept
+from akgpy.runtime import allocator, kept, profiling
 from akgpy.runtime.arguments import (
     accepted,
     as_array,
@@ -78,6 +78,8 @@ class Compilation(Protocol):
     def kernels(self) -> tuple[Kernel, ...]: ...
     @property
     def checks(self) -> tuple[Check, ...]: ...
+    @property
+    def timed(self) -> profiling.Timed: ...
 
 
 class Program:
@@ -225,9 +227,9 @@ class Program:
             constants = [inputs[k] for k in self._constants]
             arrays.append((kept.keeper.get() or self._kept).block(compilation, constants, fill))
         arrays += arena
-        failed = (
-            executable.main(*arrays) if needs.cores == 1 else run_on_cores(executable.main, arrays, needs.cores)
-        )
+        profile = profiling.active.get()
+        main = executable.main if profile is None else partial(profile.call, compilation.timed)
+        failed = main(*arrays) if needs.cores == 1 else run_on_cores(main, arrays, needs.cores)
         if not failed and 0 < needs.arena_bytes <= _LARGEST_HELD_ARENA and compilation is self._dense:
             self._arenas[compilation] = arena
         if failed:

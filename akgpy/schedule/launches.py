@@ -39,6 +39,7 @@ class Step:
 class SliceLoop:
     loops: isl.AstNode  # over the slices of the task ``core``; statement k is ``steps[k]``
     steps: tuple[Step, ...]
+    rank: int  # the number of a slice's coordinates
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,10 +103,9 @@ def _slices(slices: Slices, known: dict[Hashable, NestSchedule]) -> _Scheduled:
             for k, (step, inner) in enumerate(zip(slices.steps, schedules, strict=True))
         )
 
-    work = SliceLoop(
-        slice_loops([step.domain for step in slices.steps], slices.sharing), steps(lambda s: s.launches)
-    )
-    setup = SliceLoop(once_each(len(schedules)), steps(lambda s: s.setup)) if kept else None
+    loops = slice_loops([step.domain for step in slices.steps], slices.sharing)
+    work = SliceLoop(loops, steps(lambda s: s.launches), len(slices.shape))
+    setup = SliceLoop(once_each(len(schedules)), steps(lambda s: s.setup), 0) if kept else None
     return _Scheduled(work, slices.tasks, outside, list(kept.values()), (), scratch, setup)
 
 

@@ -207,7 +207,7 @@ def _normalised(x: Tensor, mean: Tensor, scale: Tensor, weight: Tensor | None, b
 
 @rule(aten._native_batch_norm_legit_no_training)
 def _batch_norm_with_known_moments(
-    _: Call, x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, momentum: float, eps: float
+    _: Call, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, eps: float
 ) -> Results:
     x = widened(x)
     nothing = ops.full((0,), 0, x.dtype)

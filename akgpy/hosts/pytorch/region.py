@@ -102,7 +102,7 @@ class Region:
         self._is_random = lowering.streams > 0
         return Graph(
             (*inputs, *[lowering.seed] * self._is_random),
-            tuple(map(ops.transpose, map(lowering.tensors.get, self.outputs), self._orders)),
+            tuple(map(ops.transpose, map(lowering.tensors.__getitem__, self.outputs), self._orders)),
             tuple(
                 (inputs[k], ops.transpose(lowering.tensors[node], layouts[k].order))
                 for k, node in zip(self._written, self.updates, strict=True)
