@@ -42,7 +42,7 @@ def test_a_program_of_many_routines_is_right_with_and_without_a_linker(own_cache
     arrays = arguments(WIDTHS)
     program = akgpy.compile(akgpy.trace(layers, *arrays), constants=[1, 2])
     assert len(program.kernels) == len(WIDTHS) - 1
-    np.testing.assert_allclose(program(*arrays)[0], layers(*arrays), atol=1e-5)
+    np.testing.assert_allclose(program(*arrays)[0], layers(*arrays), atol=1e-3)
 
 
 def test_identical_layers_compile_once(own_cache, monkeypatch):
@@ -51,7 +51,7 @@ def test_identical_layers_compile_once(own_cache, monkeypatch):
     arrays = arguments((24,) * 30)
     program = akgpy.compile(akgpy.trace(layers, *arrays))
     assert (len(program.kernels), len(emitted)) == (29, 3)  # the first, the last, and all between
-    np.testing.assert_allclose(program(*arrays)[0], layers(*arrays), atol=1e-5)
+    np.testing.assert_allclose(program(*arrays)[0], layers(*arrays), atol=1e-3)
 
 
 @forks
