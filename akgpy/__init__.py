@@ -41,7 +41,7 @@ __all__ = [
     "trace",
 ]
 
-_PACKAGES = ("fusion", "hwmodels", "tiling")
+_PACKAGES = ("fusion", "hwmodels", "onnx_backend", "tiling")
 _HOMES = {
     "Graph": "ir.graph",
     "Kernel": "runtime.program",

@@ -4,7 +4,7 @@ import click
 
 import akgpy
 from akgpy.cli import bundling
-from akgpy.cli.files import extents_option, kernel_graph, naming
+from akgpy.cli.files import Extents, extents_option, kernel_graph, naming
 from akgpy.cli.output import console, json_option, print_json, reports_errors, text
 from akgpy.errors import AkgError
 from akgpy.words import counted, size
@@ -18,10 +18,8 @@ from akgpy.words import counted, size
 @click.option("--reference/--no-reference", default=True, help="Store test inputs and their right answers.")
 @json_option
 @reports_errors
-def build(
-    path: str, hardware: str, folder: str, extents: tuple[int, ...], reference: bool, as_json: bool
-) -> None:
-    """Compile a MindSpore composite file for a GPU, and write its CUDA text, launch records and constants.
+def build(path: str, hardware: str, folder: str, extents: Extents, reference: bool, as_json: bool) -> None:
+    """Compile a model or a composite file for a GPU, and write its CUDA text, launch records and constants.
 
     This needs no device and no CUDA compiler. perf/run_bundle.py runs, checks and times the bundle.
     """

@@ -5,7 +5,7 @@ import json
 import click
 
 import akgpy
-from akgpy.cli.files import extents_option, kernel_graph, naming
+from akgpy.cli.files import Extents, extents_option, kernel_graph, naming
 from akgpy.cli.output import json_option, print_json, reports_errors
 from akgpy.writing import write_text
 
@@ -24,13 +24,13 @@ def explain(
     path: str,
     hardware: str,
     threads: int | None,
-    extents: tuple[int, ...],
+    extents: Extents,
     code: bool,
     page: str | None,
     trace: str | None,
     as_json: bool,
 ) -> None:
-    """Show the groups of a MindSpore composite file, and why each edge is fused or not.
+    """Show the groups of an ONNX model or a MindSpore composite file, and why each edge is fused or not.
 
     Then, for each kernel: how full each buffer is, its place on the roofline, its isl sets and schedule, and
     its code. Nothing is run; all figures but those that NVRTC reports are predicted or simulated.

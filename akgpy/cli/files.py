@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import click
 
 import akgpy
 from akgpy.errors import AkgError
 
+#: By position or by name.
+Extents = tuple[int, ...] | Mapping[str, int]
 
-def _extents(_context: click.Context, _option: click.Parameter, words: str | None) -> tuple[int, ...]:
+
+def _extents(_context: click.Context, _option: click.Parameter, words: str | None) -> Extents:
+    parts = [word.rpartition("=") for word in words.split(",")] if words else []
     try:
-        extents = tuple(int(word) for word in words.split(",")) if words else ()
+        numbers = tuple(int(number) for _, _, number in parts)
     except ValueError:
-        extents = (0,)
-    if min(extents, default=1) < 1:
-        raise click.BadParameter("give positive whole numbers with commas between them, such as 64 or 8,128")
-    return extents
+        numbers = (0,)
+    named = {name.strip(): n for (name, sign, _), n in zip(parts, numbers, strict=False) if sign}
+    if min(numbers, default=1) < 1 or len(named) not in (0, len(parts)):
+        raise click.BadParameter(
+            "give positive whole numbers with commas between them, such as 64 or 8,128, "
+            "or each with a name of its own, such as batch=8,length=128"
+        )
+    return named or numbers
 
 
 extents_option = click.option(
     "--extents",
     callback=_extents,
-    metavar="N[,N...]",
-    help="Values for the inputs' open extents (-1): one for all, or one for each in order.",
+    metavar="[NAME=]N,...",
+    help="Values for the inputs' open extents: one for all, one for each in order, or an ONNX model's by name.",
 )
 
 
@@ -38,13 +46,13 @@ def naming(path: str) -> Iterator[None]:
         raise AkgError(str(error) if str(error).startswith(path) else f"{path}: {error}") from None
 
 
-def kernel_graph(path: str, extents: Sequence[int]) -> akgpy.Graph:
+def kernel_graph(path: str, extents: Extents) -> akgpy.Graph:
     """The file's graph. Without ``extents``, open ones take the values of its example."""
     with naming(path):
-        graph = akgpy.load(path)
+        graph = akgpy.load(path, extents=extents if isinstance(extents, Mapping) else None)
         if isinstance(graph, akgpy.Graph):
             return graph
-        if not extents:
+        if not extents or isinstance(extents, Mapping):
             return graph.example
         count = sum(shape.count(None) for shape in graph.shapes)
         if len(extents) not in (1, count):

@@ -12,7 +12,7 @@ import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from akgpy import hwmodels
-from akgpy.cli.files import extents_option
+from akgpy.cli.files import Extents, extents_option
 from akgpy.cli.output import BAD_INPUT, console, json_option, print_json, reports_errors, text
 from akgpy.cli.trial import Report, Settings, try_file
 from akgpy.errors import AkgError
@@ -36,12 +36,12 @@ def run(
     hardware: str,
     simulate: bool,
     threads: int | None,
-    extents: tuple[int, ...],
+    extents: Extents,
     as_json: bool,
 ) -> None:
-    """Compile MindSpore composite files, run them on random inputs and time them.
+    """Compile ONNX models or MindSpore composite files, run them on random inputs and time them.
 
-    A folder stands for the .info and .json files below it. The exit status is the highest that applies:
+    A folder stands for the .info, .json and .onnx files below it. The exit status is the highest that applies:
     0 if all is well, 1 for a wrong result, 2 for bad input and 3 for a bug in akgpy.
     """
     output, errors = console(), console(stderr=True)
@@ -82,10 +82,16 @@ def _files(path: str) -> list[str]:
     found = [
         str(file)
         for file in sorted(Path(path).rglob("*"))
-        if any(suffix.lower().startswith((".info", ".json")) for suffix in file.suffixes) and file.is_file()
+        if file.is_file()
+        and (
+            file.suffix.lower() == ".onnx"
+            or any(s.lower().startswith((".info", ".json")) for s in file.suffixes)
+        )
     ]
     if not found:
-        raise AkgError(f"{path}: there is no .info or .json file in this folder; name other files one by one")
+        raise AkgError(
+            f"{path}: there is no .onnx, .info or .json file in this folder; name other files one by one"
+        )
     return found
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import akgpy
-from akgpy.cli.files import extents_option, kernel_graph
+from akgpy.cli.files import Extents, extents_option, kernel_graph
 from akgpy.cli.output import json_option, print_json, reports_errors
 from akgpy.cli.problems import parse_sizes
 from akgpy.errors import AkgError
@@ -37,7 +37,7 @@ def sweep(
     sizes: str | None,
     dtype: str | None,
     threads: int | None,
-    extents: tuple[int, ...],
+    extents: Extents,
     plot: str | None,
     as_json: bool,
 ) -> None:

@@ -8,7 +8,7 @@ import click
 
 import akgpy
 from akgpy.cli import output
-from akgpy.cli.files import extents_option, kernel_graph
+from akgpy.cli.files import Extents, extents_option, kernel_graph
 from akgpy.cli.problems import assignments, parse_sizes
 from akgpy.errors import AkgError
 from akgpy.tiling import TilePlan, best
@@ -56,9 +56,7 @@ def _by_memory(option: str, text: str) -> int | dict[str, Any] | None:
 @extents_option
 @output.json_option
 @output.reports_errors
-def tile(
-    problem: str, count: int, save: str | None, extents: tuple[int, ...], as_json: bool, **given: Any
-) -> None:
+def tile(problem: str, count: int, save: str | None, extents: Extents, as_json: bool, **given: Any) -> None:
     """Choose tile sizes for PROBLEM: an einsum such as "mk,kn->mn", an isl domain, or a kernel file.
 
     A file is fused first, and each of its kernels gets a plan. All times are predicted.

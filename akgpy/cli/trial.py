@@ -11,7 +11,7 @@ import numpy as np
 import akgpy
 from akgpy import hwmodels
 from akgpy.cli.checking import mismatch
-from akgpy.cli.files import kernel_graph
+from akgpy.cli.files import Extents, kernel_graph
 from akgpy.cli.samples import sample_inputs
 from akgpy.errors import AkgError
 from akgpy.ir.dtypes import Array
@@ -24,7 +24,7 @@ _LEAST_CALLS = 3
 class Settings:
     hardware: hwmodels.Hardware
     threads: int | None
-    extents: tuple[int, ...]
+    extents: Extents
     check: bool
     simulate: bool = False
 

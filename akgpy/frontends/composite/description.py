@@ -56,7 +56,7 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except AkgError as error:
-        raise AkgError(f"{place}: {error}") from None
+        raise type(error)(f"{place}: {error}") from None
 
 
 def parse(document: object) -> Description:
