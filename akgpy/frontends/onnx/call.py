@@ -13,7 +13,7 @@ from akgpy.errors import AkgError
 from akgpy.frontends.onnx.folding import Folder
 from akgpy.frontends.onnx.nodes import Body, Node, Schema, Value
 from akgpy.ir import dtypes
-from akgpy.ir.dtypes import Array
+from akgpy.ir.dtypes import Array, DType
 from akgpy.ir.graph import Tensor
 from akgpy.ops.movement import checked_axis
 
@@ -28,6 +28,11 @@ def steps(count: int) -> range:
     if count > MAX_STEPS:
         raise AkgError(f"it takes {count} steps, and each is written out; the limit is {MAX_STEPS}")
     return range(count)
+
+
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    """Unlike ``ops.cast``, it does not round a half float that has the dtype already."""
+    return x if x.dtype == dtype else ops.cast(x, dtype)
 
 
 def widened(x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 
 from akgpy import ops
-from akgpy.frontends.onnx.call import Call, Rule
+from akgpy.frontends.onnx.call import Call, Rule, converted
 from akgpy.frontends.onnx.folding import literal
 from akgpy.frontends.onnx.weights import dtype_of
 from akgpy.ir import dtypes, expr
@@ -116,9 +116,12 @@ def _parametric_relu(call: Call) -> Tensor:
     return mapped(leaky_relu, call.x, ops.broadcast_to(call.tensor(1), call.x.shape))
 
 
-_SAME_NAME = ["Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Expm1", "Floor", "Log", "Log1p", "Mul", "Neg", "Not", "Or", "Sigmoid", "Sin", "Sinh", "Sqrt", "Sub", "Tan", "Tanh", "Xor"]
+_SAME_NAME = (
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Mul Neg Not Or "
+    "Sigmoid Sin Sinh Sqrt Sub Tan Tanh Xor"
+)
 _PRIMITIVES = {
-    **{name: name.lower() for name in _SAME_NAME},
+    **{name: name.lower() for name in _SAME_NAME.split()},
     **{f"Bitwise{name}": name.lower() for name in ("And", "Not", "Or", "Xor")},
     "Equal": "eq",
     "Less": "lt",
@@ -130,8 +133,8 @@ RULES: dict[str, Rule] = {
     **{name: _plain(functools.partial(apply, primitive)) for name, primitive in _PRIMITIVES.items()},
     "BitCast": _bit_cast,
     "BitShift": _shift,
-    "Cast": lambda call: ops.cast(call.x, dtype_of(call["to"])),
-    "CastLike": lambda call: ops.cast(call.x, call.tensor(1).dtype),
+    "Cast": lambda call: converted(call.x, dtype_of(call["to"])),
+    "CastLike": lambda call: converted(call.x, call.tensor(1).dtype),
     "Celu": _formula(lambda x, alpha: where(x < 0, apply("expm1", x / alpha) * alpha, x), "alpha"),
     "Clip": _clip,
     "Div": _plain(quotient),

@@ -4,15 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 
 from akgpy import ops
-from akgpy.frontends.onnx.call import Call, Rule, widened
+from akgpy.frontends.onnx.call import Call, Rule, converted
 from akgpy.frontends.onnx.pointwise import mapped, quotient
 from akgpy.frontends.onnx.shapes import along
 from akgpy.ir import dtypes, expr
+from akgpy.ir.affine import Iter
 from akgpy.ir.dtypes import FLOAT64, INT64
-from akgpy.ir.graph import Tensor
+from akgpy.ir.expr import Expr
+from akgpy.ir.graph import Compute, Tensor
 from akgpy.ir.reducers import ARGMAX, ARGMIN, MAX, MIN, PRODUCT, SUM, Reducer
 from akgpy.ops import scans, sorting, statistics
 from akgpy.ops.movement import checked_axes
+from akgpy.rewrite.softmax import operands_of, reduced_axes
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]  # which keeps the axes
 
@@ -22,7 +25,7 @@ def _reducing(reduction: Reduction) -> Rule:
         x = call.x
         every = () if call["noop_with_empty_axes"] else range(x.ndim)
         axes = checked_axes(call.numbers("axes") or every, x.ndim)
-        kept = ops.cast(reduction(widened(x), axes), x.dtype)
+        kept = converted(reduction(x, axes), x.dtype)
         return (
             kept if call["keepdims"] else ops.reshape(kept, [n for k, n in enumerate(x.shape) if k not in axes])
         )
@@ -93,6 +96,33 @@ def _over_rows(function: Reduction) -> Rule:
     return rule
 
 
+def _logarithm(x: Tensor) -> Tensor:
+    """The sum in a log-softmax is 1 plus terms that may be tiny, and keep their digits if summed apart."""
+    how = x.definition
+    if (
+        not isinstance(how, Compute)
+        or how.reducer != SUM
+        or not _is_shifted(term := how.values[0], how.reduced)
+    ):
+        return ops.elementwise("log", x)
+    rest, ones = (
+        Tensor(x.shape, x.dtype, Compute((part,), how.reduced, SUM), x.origin)
+        for part in (expr.where(term.equals(1), 0, term), expr.where(term.equals(1), term, 0))
+    )
+    return ops.pointwise(lambda rest, ones: expr.apply("log1p", rest + (ones - 1)), rest, ones)
+
+
+def _is_shifted(term: Expr, axes: tuple[Iter, ...]) -> bool:
+    """Whether ``term`` is ``exp(s - max(s))``, with the maximum over ``axes``."""
+    parts = [part for argument in operands_of(term, "exp") for part in operands_of(argument, "sub")]
+    return bool(parts) and reduced_axes(parts[1], MAX, parts[0]) == tuple(a for a in axes if a.extent > 1)
+
+
+def _log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    shifted = ops.elementwise("sub", x, ops.reduce(x, MAX, axes, keepdims=True))
+    return ops.elementwise("sub", shifted, _logarithm(_sum(ops.elementwise("exp", shifted), axes)))
+
+
 def _hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     first = axes[0]
     rows = ops.reshape(x, (*x.shape[:first], math.prod(x.shape[k] for k in axes), *x.shape[axes[-1] + 1 :]))
@@ -109,8 +139,9 @@ RULES: dict[str, Rule] = {
     "CumProd": _running("mul"),
     "CumSum": _running("add"),
     "Hardmax": _over_rows(_hardmax),
+    "Log": lambda call: _logarithm(call.x),
     "LogCumSumExp": lambda call: scans.log_cumsum_exp(call.x, call["axis"]),
-    "LogSoftmax": _over_rows(statistics.log_softmax),
+    "LogSoftmax": _over_rows(_log_softmax),
     "ReduceL1": _reducing(lambda x, axes: _sum(ops.elementwise("abs", x), axes)),
     "ReduceL2": _reducing(lambda x, axes: ops.elementwise("sqrt", _sum_of_squares(_real(x), axes))),
     "ReduceLogSum": _reducing(lambda x, axes: ops.elementwise("log", _sum(_real(x), axes))),

@@ -115,6 +115,13 @@ def _max_pool(call: Call) -> list[Tensor]:
 def _average_pool(call: Call) -> Tensor:
     window, geometry, ceil_mode = _pooling(call)
     counted = bool(call["count_include_pad"])
+    if counted and ceil_mode and max(geometry.dilations) > 1:
+        whole, begun = (Sliding.over(call.x.shape[2:], window, *geometry, ceil_mode=c) for c in (False, True))
+        if whole != begun:
+            raise AkgError(
+                "its last dilated window sticks out of the padding, and runtimes differ on whether "
+                "count_include_pad counts that part; pad the image so that it needs no ceil_mode"
+            )
     return pooling.average_pool(call.x, window, *geometry, ceil_mode=ceil_mode, count_padding=counted)
 
 
