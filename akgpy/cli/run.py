@@ -90,7 +90,8 @@ def _files(path: str) -> list[str]:
     ]
     if not found:
         raise AkgError(
-            f"{path}: there is no .onnx, .info or .json file in this folder; name other files one by one"
+            f"{path}: there is no .info or .json file in this folder, and no .onnx file; "
+            "name other files one by one"
         )
     return found
 

@@ -22,7 +22,8 @@ _EXAMPLE_TRIES = 40
 
 def parsed(content: bytes) -> onnx.ModelProto:
     try:
-        return onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
+        return model
     except DecodeError:
         raise AkgError(
             "not text, and not a valid ONNX model: it is damaged or cut short; copy it again"
