@@ -56,6 +56,7 @@ def compile(
     simulate: Simulate = False,
     constants: Iterable[int | str] | Mapping[Any, Any] | None = None,
     plan: object = None,
+    ranges: Mapping[str, tuple[int, int]] | None = None,
     **unknown: Any,
 ) -> Program:
     """Fuse, tile and compile ``graph`` for ``hardware``, to run on ``threads`` cores (default: all).
@@ -64,11 +65,12 @@ def compile(
     accesses is also checked and counted, as an NPU's always are. ``constants`` has the names or positions of
     inputs whose values do not change between calls. If it maps them to their values, calls may leave those
     inputs out. ``plan`` is a saved or edited plan, or its path, whose tile sizes replace the solver's.
+    ``ranges`` has the least and the greatest value of some open extents, by their names.
     """
     if unknown:
         raise AkgError(
             f"there is no option {next(iter(unknown))!r}; "
-            "the options are hardware, threads, simulate, constants and plan"
+            "the options are hardware, threads, simulate, constants, plan and ranges"
         )
     chip = hwmodels.load(hardware)
     backend, target = _backend(chip, threads)
@@ -84,13 +86,12 @@ def compile(
         if saved:
             raise AkgError("a plan is for one set of extents; compile graph.bind(shapes) with it")
         keys = as_keys(constants)
-        program: Program = OpenProgram(
-            graph,
-            functools.partial(
-                compile_family, hardware=chip, threads=threads, simulate=simulate, constants=keys
-            ),
-        )
+        constant_inputs(graph.example, keys)  # refuses wrong names now
+        bound = functools.partial(compile, hardware=chip, threads=threads, simulate=simulate, constants=keys)
+        program: Program = OpenProgram(graph, bound, ranges, can_open=backend is _CpuStages)
         graph = graph.example
+    elif ranges:
+        raise AkgError("ranges: the graph has no open extents; leave the option out")
     elif isinstance(graph, Graph):
         program = backend.program(
             _Request(graph, chip, target, constant_inputs(graph, constants), saved, simulate)
@@ -107,7 +108,8 @@ def compile_family(build: Callable[[Values], Graph], limits: Limits, **options: 
 
     ``limits`` has each symbol's least and greatest value, or None for no greatest.
     """
-    return Family(build, limits, functools.partial(compile, **options))
+    exact = 0 if runs_on_host(**options) and options.get("plan") is None else None
+    return Family(build, limits, functools.partial(compile, **options), exact)
 
 
 def runs_on_host(

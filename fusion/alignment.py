@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from akgpy.ir.affine import Affine, Iter, affine
+from akgpy.ir.extents import grain, is_open, pieces
 from akgpy.ir.statements import Statement, substituted
 
 
@@ -20,7 +21,7 @@ class _Match:
         return first, second
 
     def split(self, axis: Iter, inner_extent: int) -> "_Match":
-        outer, inner = Iter(self.fresh, axis.extent // inner_extent), Iter(self.fresh + 1, inner_extent)
+        outer, inner = Iter(self.fresh, pieces(axis.extent, inner_extent)), Iter(self.fresh + 1, inner_extent)
         first, second = (side - {axis} | {outer, inner} if axis in side else side for side in self.unmatched)
         meanings = self._replacing(axis, affine(outer) * inner_extent + affine(inner))
         return _Match(meanings, (first, second), self.fresh + 2)
@@ -79,6 +80,8 @@ def _unified(match: _Match, first: Affine, second: Affine) -> _Match | None:
             return None
         a, b = differing[0][2], differing[1][2]
         short, long = sorted((a, b), key=lambda axis: axis.extent)
-        if a not in match.unmatched[0] or b not in match.unmatched[1] or long.extent % short.extent:
+        if a not in match.unmatched[0] or b not in match.unmatched[1]:
+            return None
+        if a.extent != b.extent and (is_open(short) or grain(long.extent) % short.extent):
             return None
         match = match.joined(a, b) if a.extent == b.extent else match.split(long, short.extent)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from akgpy.ir.affine import Affine, Iter, Quotient, affine
+from akgpy.ir.extents import grain, is_open, pieces, times
 from akgpy.ir.statements import Statement, substituted
 
 Statements = tuple[Statement, ...]
@@ -19,7 +20,9 @@ def simplest_axes(statements: Sequence[Statement]) -> tuple[Statements, tuple[It
     runs = _contiguous_runs(statements, axes, in_order)
     if not in_order:
         runs.sort(key=lambda run: -_typical_stride(statements, run[-1]))
-    joined = tuple(Iter(k, math.prod(axis.extent for axis in run)) for k, run in enumerate(runs))
+    joined = tuple(
+        Iter(k, times(run[0].extent, math.prod(axis.extent for axis in run[1:]))) for k, run in enumerate(runs)
+    )
     renamed = {axis: Affine() for axis in axes} | {
         run[-1]: affine(new) for run, new in zip(runs, joined, strict=True)
     }
@@ -31,7 +34,7 @@ def without_quotients(statements: Sequence[Statement], axes: list[Iter]) -> tupl
     while found := next(filter(None, map(_useful_split, (a for s in statements for a in s.affines()))), None):
         axis, inner_extent = found
         fresh = max(axis.number for axis in axes) + 1
-        outer, inner = Iter(fresh, axis.extent // inner_extent), Iter(fresh + 1, inner_extent)
+        outer, inner = Iter(fresh, pieces(axis.extent, inner_extent)), Iter(fresh + 1, inner_extent)
         statements = substituted(statements, {axis: affine(outer) * inner_extent + affine(inner)})
         at = axes.index(axis)
         axes = [*axes[:at], outer, inner, *axes[at + 1 :]]
@@ -43,7 +46,7 @@ def _useful_split(value: Affine) -> tuple[Iter, int] | None:
         if isinstance(quotient, Quotient):
             for axis, k in quotient.numerator.terms:
                 if isinstance(axis, Iter):
-                    inner = math.gcd(quotient.divisor // math.gcd(k, quotient.divisor), axis.extent)
+                    inner = math.gcd(quotient.divisor // math.gcd(k, quotient.divisor), grain(axis.extent))
                     if 1 < inner < axis.extent:
                         return axis, inner
     return None
@@ -59,7 +62,7 @@ def _contiguous_runs(statements: Statements, axes: list[Iter], in_order: bool) -
 
     def continues(outer: list[Iter], inner: list[Iter]) -> bool:
         a, b = outer[-1], inner[0]
-        return roles[a] == roles[b] and steps[a] == [k * b.extent for k in steps[b]]
+        return not is_open(b) and roles[a] == roles[b] and steps[a] == [k * b.extent for k in steps[b]]
 
     while True:
         pairs = itertools.pairwise(runs) if in_order else itertools.permutations(runs, 2)

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from akgpy import ops
 from akgpy.fusion.axes import without_quotients
 from akgpy.fusion.describing import is_constant
-from akgpy.fusion.layouts import Layout, temporary_layouts
+from akgpy.fusion.layouts import Layout, Pitches, temporary_layouts
 from akgpy.fusion.piped.matrices import unreadable_factors
 from akgpy.fusion.reasons import Cause, Reason
 from akgpy.fusion.storing import stored_tensors
@@ -14,6 +15,7 @@ from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, Quotient, affine, dot
 from akgpy.ir.dtypes import Array
 from akgpy.ir.expr import Expr, Read
+from akgpy.ir.extents import is_open
 from akgpy.ir.graph import Compute, Data, Graph, Scatter, Tensor, row_major
 from akgpy.ir.statements import Statement, buffer
 from akgpy.tiling.machine import Machine
@@ -53,6 +55,16 @@ class Inlined:
     graph: Graph  # with a tensor of its own for each result
     stored: Mapping[Tensor, Reason]  # why each tensor that has a statement has one
     inlined: Mapping[tuple[Tensor, Tensor], Reason]  # why a tensor's expression went into a reader's
+
+    @property
+    def symbols(self) -> Tensor | None:
+        """The buffer with the values of the graph's symbols."""
+        return None if self.graph.symbols is None else self.buffers[self.graph.inputs[self.graph.symbols]]
+
+    @cached_property
+    def pitches(self) -> dict[Tensor, Pitches]:
+        """Of the buffers that have any."""
+        return {self.buffers[t]: layout.pitches for t, layout in self.layouts.items() if layout.pitches}
 
 
 def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machine) -> Inlined:
@@ -97,7 +109,8 @@ def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machi
     statements.reverse()
     fixed = {buffers[t] for t in known}
     for s in statements:
-        if s.target not in arguments and s.target not in alone and is_constant(s.expressions, fixed):
+        varies = s.target in arguments or s.target in alone or any(map(is_open, s.axes))
+        if not varies and is_constant(s.expressions, fixed):
             fixed.add(s.target)
     return Inlined(
         tuple(statements),
@@ -182,8 +195,8 @@ class _Inliner:
         return self.buffers.setdefault(tensor, buffer(tensor.size, tensor.dtype, tensor.origin))
 
     def _address(self, tensor: Tensor, index: Sequence[Affine]) -> Affine:
-        strides, offset = self.layouts.get(tensor) or Layout(row_major(tensor.shape))
-        return dot(index, strides) + offset
+        layout = self.layouts.get(tensor) or Layout(row_major(tensor.shape))
+        return dot(index, layout.strides) + layout.offset
 
     def _store(self, tensor: Tensor, value: Expr) -> None:
         address = self._address(tensor, tuple(map(affine, tensor.axes)))

@@ -17,14 +17,37 @@ import networkx as nx
 
 from akgpy.ir import walk
 from akgpy.ir.affine import Affine, Iter
+from akgpy.ir.extents import Open, live
 from akgpy.ir.graph import Compute, Graph, Tensor, row_major
 from akgpy.rewrite.mapping import through_views
 from akgpy.tiling.machine import Machine
+
+#: Stands for a stride that only a call gives, as its powers do for those further out. It is so large that an
+#: address can be taken apart again, and it is no multiple of a page.
+PITCH = 2**80 + 16
+
+Pitches = tuple[Affine, ...]  # the k-th power of ``PITCH`` stands for the product of the first k
 
 
 class Layout(NamedTuple):
     strides: tuple[int, ...]  # in elements
     offset: Affine = Affine()
+    pitches: Pitches = ()
+
+
+def open_layouts(graph: Graph) -> Iterator[tuple[int, Layout]]:
+    """Of the arguments with an open axis inside another. They are dense; temporaries keep their capacity."""
+    for position, tensor in enumerate(graph.inputs + graph.outputs):
+        strides, pitches, run = list[int](), list[Affine](), 1
+        for axis, extent in reversed(list(enumerate(tensor.shape))):
+            strides.insert(0, run * PITCH ** len(pitches))
+            if isinstance(extent, Open) and math.prod(tensor.shape[:axis]) > 1:
+                pitches.append(live(extent) * run)
+                run = 1
+            else:
+                run *= extent
+        if pitches:
+            yield position, Layout(tuple(strides), pitches=tuple(pitches))
 
 
 def temporary_layouts(
@@ -53,7 +76,7 @@ def _unturned(
     """The temporaries whose sources and readers all run along one axis, which is not their last."""
 
     def contiguous(tensor: Tensor) -> set[int]:
-        strides, _ = given.get(tensor) or Layout(row_major(tensor.shape))
+        strides = given[tensor].strides if tensor in given else row_major(tensor.shape)
         return set(sorted((k for k, n in enumerate(tensor.shape) if n > 1), key=lambda k: abs(strides[k]))[:1])
 
     pointwise = {t: walk.reads(t.expressions) for t in graph.tensors if _is_pointwise(t)}

@@ -70,7 +70,7 @@ class Nest:
         )
 
     def lines(self, name: Callable[[Tensor], str]) -> Iterator[str]:
-        yield "nest " + ", ".join(f"{axis} < {axis.extent}" for axis in self.axes)
+        yield "nest " + ", ".join(f"{axis} < {axis.extent!r}" for axis in self.axes)
         for k, sweep in enumerate(self.all_sweeps):
             yield from (f"  sweep {k}: {statement_text(s, name)}" for s in sweep.statements)
         yield from (f"  {line}" for line in str(self.tiles).splitlines())

@@ -13,6 +13,7 @@ import networkx as nx
 
 from akgpy.fusion.edges import Flow, trace_flow
 from akgpy.fusion.inlining import Given, Inlined, inline
+from akgpy.fusion.layouts import open_layouts
 from akgpy.fusion.partition import partition
 from akgpy.fusion.precedents import Precedents
 from akgpy.fusion.reasons import Verdicts
@@ -93,9 +94,12 @@ class FusionPlan:
 
 def plan_fusion(graph: Graph, machine: Machine, given: Given) -> FusionPlan:
     with _collector_paused():
-        check_bounds(graph)
+        if graph.symbols is None:  # else the graph of each call's extents is checked
+            check_bounds(graph)
         factor_dtypes = machine.staging.matrix_dtypes if machine.staging else ()
         graph, known = prepare(graph, factor_dtypes), Precedents()
+        if graph.symbols is not None:
+            given = replace(given, layouts={**given.layouts, **dict(open_layouts(graph))})
         if machine.threads:
             with contextlib.suppress(
                 DoesNotFitError

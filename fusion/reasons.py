@@ -47,6 +47,7 @@ class Cause(enum.Enum):
     SHARED = "the online softmax leaves out what many of its scores share"
     IN_CACHE = "what passes stays in a core's cache anyway"
     UNCUT = "no cut of the last result into slices helps"
+    OPEN = "at small values of its open extents there would be too few slices"
     NEEDED_WHOLE = "it is needed whole, as a result or by another reader"
     CHAIN_SIZE = "the chain of nests in one slice would be over the size limit"
     UNSLICEABLE = "slices take no scatter, check, update or setup, and end in one result"

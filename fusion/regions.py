@@ -22,11 +22,11 @@ from akgpy.fusion.reasons import Cause, Reason
 from akgpy.fusion.slices import Cutter, Part, Result, Slices, first_window, inner_nests, online_shape
 from akgpy.fusion.windows import Windows
 from akgpy.ir import walk
+from akgpy.ir.extents import any_open, grain, pieces
 from akgpy.ir.graph import Compute, Data, Graph, Shape, Tensor, row_major
 from akgpy.poly.slices import Sharing
 from akgpy.tiling import slicing
 from akgpy.tiling.machine import Machine
-from akgpy.tiling.problem import ceil_div
 
 if TYPE_CHECKING:
     from akgpy.fusion.plan import FusionPlan
@@ -270,6 +270,9 @@ class _Region:
             priced.append((seconds - apart, count, shape, apart))
             if slicing.saves_memory(chain, shape, self.machine):
                 bounded.append((-chain.scratch_bytes(result.extents), seconds - apart, count))
+        if any_open(result.extents) and not bounded:  # a call may have too few slices for the cores
+            self._note(self.nests[1:], Reason(Cause.OPEN))
+            return None
         gain = _LEAST_GAIN
         loss, count, shape, apart = min(priced)
         if bounded:  # the fastest chain that holds nearly all that is blown up
@@ -365,7 +368,9 @@ class _Region:
         compute = sum(runs * slicing.core_seconds(tiles) for runs, tiles in inner)
         seconds, cores = slicing.seconds(self._problem(nests, result, growth), shape, self.machine, compute)
         _, longest = max(inner, key=lambda item: item[0] * item[1].compute_seconds)
-        counts = tuple(map(ceil_div, result.extents, shape))
+        counts = tuple(
+            pieces(n, size) if size < n else 1 for n, size in zip(result.extents, shape, strict=True)
+        )
         # A mask makes slices uneven along the queries, the one cut axis on which they are longer than 1. So
         # runs of them are fair only if each core gets the same number of whole sequences.
         ahead = next((k for k, size in enumerate(shape) if 1 < size < result.extents[k]), len(shape))
@@ -390,10 +395,11 @@ def _result(nest: Nest, tensor: Tensor, program: Inlined) -> Result:
     (address,) = (s.address for s in nest.statements if s.target is nest.targets[0])
     axes = []
     for axis, stride in enumerate(layout.strides if layout else row_major(tensor.shape)):
-        end = stride * tensor.shape[axis]
+        left = tensor.shape[axis]  # the outermost part stays open
+        end = stride * left
         for cut in sorted({stride, *(k for _, k in address.terms)}, reverse=True):
-            if stride <= cut < end and cut % stride == 0 and end % cut == 0:
-                axes.append((cut, end // cut, (axis, cut // stride)))
-                end = cut
+            if stride <= cut < end and cut % stride == 0 and grain(left) % (step := cut // stride) == 0:
+                axes.append((cut, pieces(left, step), (axis, step)))
+                left, end = step, cut
     axes.sort(reverse=True)
     return Result(tensor, tuple(a[1] for a in axes), tuple(a[2] for a in axes), tuple(a[0] for a in axes))

@@ -17,14 +17,14 @@ from akgpy.fusion.inlining import Given, Inlined
 from akgpy.fusion.layouts import Layout
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.online import Attention, OnlineState
-from akgpy.fusion.windows import Window, Windows
-from akgpy.ir import expr
+from akgpy.fusion.windows import Window, Windows, open_piece
+from akgpy.ir import expr, extents
 from akgpy.ir.affine import Affine, Parameter, affine, dot
 from akgpy.ir.expr import Read
 from akgpy.ir.graph import Compute, Graph, Shape, Tensor, reachable
 from akgpy.ir.statements import Statement, buffer
 from akgpy.poly.masks import unmasked_slices
-from akgpy.poly.slices import Sharing
+from akgpy.poly.slices import Sharing, slice_loops
 from akgpy.rewrite.mapping import spelt_out
 from akgpy.tiling import TilePlan, slicing
 from akgpy.tiling.machine import Machine
@@ -41,6 +41,7 @@ class Step:
     plan: FusionPlan
     buffers: tuple[Tensor, ...]  # what its inputs and its output are
     domain: isl.Set  # the coordinates at which it runs
+    counts: tuple[int, ...]  # those that are open bound their coordinates further
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +64,16 @@ class Slices:
         """That of its longest nest."""
         return max(inner_nests(self.steps), key=lambda pair: pair[0] * pair[1].tiles.compute_seconds)[1].problem
 
+    def loops(self) -> isl.AstNode:
+        """Those of one core."""
+        return slice_loops([s.domain for s in self.steps], [s.counts for s in self.steps], self.sharing)
+
     def renamed(self, buffers: dict[Tensor, Tensor], nests: Sequence[Nest]) -> Slices:
         """The same slices on other ``buffers``, in the place of ``nests``, of which the last comes first."""
         new = buffers | {state: buffer(state.size, state.dtype) for state in self.states}
 
         def own(old: Sequence[Tensor]) -> tuple[Tensor, ...]:
-            return tuple(new[held] for held in old)
+            return tuple(new.get(held, held) for held in old)  # all share the symbols
 
         return replace(
             self,
@@ -125,6 +130,10 @@ class _Piece(NamedTuple):
 
 
 def _pieces(number: int, extent: int, size: int) -> list[_Piece]:
+    if isinstance(extent, extents.Open):
+        if size >= extent:
+            return [_Piece(Affine(), extent, 0, 1)]
+        return [_Piece(*open_piece(number, extent, size), 0, extents.pieces(extent, size))]
     whole, rest = divmod(extent, size)
     pieces = [_Piece(affine(Parameter(number, whole)) * size, size, 0, whole)]
     return pieces + [_Piece(affine(whole * size), rest, whole, 1)] * bool(rest)
@@ -178,7 +187,7 @@ class Cutter:
         after = Windows([self.result.read(window)], [t for t in self.inside if t is not attention.result])
         state = OnlineState(attention, after.of[attention.result])
         self.states = self.states or [buffer(t.size, t.dtype) for t in state.tensors]  # the first is largest
-        self._add(state.started(), state, _box([*pieces, _Piece(Affine(), 1, 0, 1)]))
+        self._add(state.started(), state, [*pieces, _Piece(Affine(), 1, 0, 1)])
         for piece in _pieces(len(pieces), attention.key.extent, keys):
             every = [*pieces, piece]
             terms = Windows(state.terms(piece.start, piece.size), self.inside)
@@ -186,7 +195,7 @@ class Cutter:
             live = _box(every) & unmasked_slices(spelt_out(terms.seeds[0]), coordinates)
             if not live.is_empty():
                 score, weight = terms.cut_out(self._whole, {})
-                self._add(state.merged(score, weight, piece.size), state, live)
+                self._add(state.merged(score, weight, piece.size), state, every, live)
         last = ceil_div(attention.key.extent, keys) - 1
         self._finish(window, after, state, [*pieces, _Piece(Affine(), 1, last, 1)])
 
@@ -197,15 +206,24 @@ class Cutter:
         output = Tensor(window.shape, value.dtype, Compute((value,)))
         if isinstance(value, Read) and value is expr.read(value.tensor, tuple(map(affine, output.axes))):
             output = value.tensor if value.tensor.shape == window.shape else output
-        layout = Layout(self.result.strides, dot(window.origin, self.result.strides))
-        self._add(Graph((), (output,)), state, _box(pieces), layout)
+        pitches = self.program.pitches.get(self.program.buffers[self.result.tensor], ())
+        layout = Layout(self.result.strides, dot(window.origin, self.result.strides), pitches)
+        self._add(Graph((), (output,)), state, pieces, layout=layout)
 
     def _add(
-        self, graph: Graph, state: OnlineState | None, domain: isl.Set, layout: Layout | None = None
+        self,
+        graph: Graph,
+        state: OnlineState | None,
+        pieces: Sequence[_Piece],
+        domain: isl.Set | None = None,
+        layout: Layout | None = None,
     ) -> None:
         """``graph`` gets as its inputs the states, and the stand-ins that it reads."""
         used = set(reachable([*graph.outputs, *(new for _, new in graph.updates)]))
         sources = [source for source, stand_in in self._whole.items() if stand_in in used]
+        symbols = self.program.graph.symbols
+        if symbols is not None:
+            sources, symbols = [*sources, self.program.graph.inputs[symbols]], len(sources)
         inputs = (*(self._whole[source] for source in sources), *(state.tensors if state else ()))
         buffers = [*(self.program.buffers[source] for source in sources), *(self.states if state else ())]
         layouts = {k: self.program.layouts[t] for k, t in enumerate(sources) if t in self.program.layouts}
@@ -213,8 +231,11 @@ class Cutter:
         if layout is not None:
             layouts[len(inputs)] = layout
             buffers.append(self.program.buffers[self.result.tensor])
-        plan = self.planner(Graph(inputs, graph.outputs, graph.updates), Given(layouts, constants))
-        self.steps.append(Step(plan, tuple(buffers), domain))
+        plan = self.planner(
+            Graph(inputs, graph.outputs, graph.updates, symbols=symbols), Given(layouts, constants)
+        )
+        domain = _box(pieces) if domain is None else domain
+        self.steps.append(Step(plan, tuple(buffers), domain, tuple(piece.number for piece in pieces)))
 
 
 class _StandIns(dict[Tensor, Tensor]):

@@ -57,6 +57,8 @@ def stored_tensors(
     fixed = set(constants)
     for tensor in graph.tensors:
         if tensor.operands and fixed.issuperset(tensor.operands) and tensor not in results:
+            if graph.symbols is not None and tensor.is_open:
+                continue
             fixed.add(tensor)
     places: dict[Tensor, dict[int, _Place]] = {tensor: {} for tensor in graph.tensors}
     numbers: dict[Hashable, int] = {}

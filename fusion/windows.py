@@ -11,8 +11,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Affine, Clamped, Loaded, affine
+from akgpy.ir.affine import Affine, Clamped, Loaded, Parameter, affine
 from akgpy.ir.expr import Expr, Read
+from akgpy.ir.extents import Open, pieces
 from akgpy.ir.graph import Compute, Shape, Tensor, iterators
 from akgpy.poly.slices import reach
 
@@ -71,6 +72,12 @@ class Windows:
         return walk.transform(self.seeds, redirected)
 
 
+def open_piece(number: int, extent: Open, size: int) -> tuple[Affine, int]:
+    """The start and the size of the piece of an open axis that the parameter of that number names."""
+    start = affine(Parameter(number, pieces(extent, size))) * size
+    return start, Open(size, affine(Clamped(extent.live - start, size + 1))) if size > 1 else 1
+
+
 def _covering(tensor: Tensor, reads: Sequence[tuple[Affine, ...]]) -> Window:
     sides = [_side([index[k] for index in reads], extent) for k, extent in enumerate(tensor.shape)]
     return Window(tuple(start for start, _ in sides), tuple(size for _, size in sides))
@@ -81,6 +88,14 @@ def _side(subscripts: Sequence[Affine], extent: int) -> tuple[Affine, int]:
     if any(isinstance(atom, Loaded) for subscript in subscripts for atom in subscript.atoms()):
         return Affine(), extent
     base = subscripts[0].replace(dict.fromkeys(subscripts[0].iters(), Affine()))
+    if isinstance(extent, Open):  # any other run might reach past the live extent
+        for atom, size in base.terms if len(set(subscripts)) == 1 else ():
+            if isinstance(atom, Parameter) and 0 < size < extent:
+                start, length = open_piece(atom.number, extent, size)
+                within = [affine(axis) for axis in subscripts[0].iters() if axis.extent == length]
+                if subscripts[0] - start in (within if size > 1 else [Affine()]):
+                    return start, length
+        return Affine(), extent
     ends = [end for subscript in set(subscripts) for end in reach(subscript - base)]
     start, size = base + min(ends), max(ends) - min(ends) + 1
     if size >= extent:

@@ -132,7 +132,8 @@ def _share(problem: Problem, traffic: Traffic, least: Box, per_point: float, pac
         counts, before = parts, task
         for axis in free:
             size = round_up(ceil_div(extents[axis], counts[axis] * prime), least[axis])
-            if size < before[axis] and (own := seconds(box := resized(before, axis, size))) < time:
+            box, doubt = resized(before, axis, size), contraction.doubt(problem, axis)
+            if size < before[axis] and (own := seconds(box) * doubt) < time:
                 parts, task, time = resized(counts, axis, counts[axis] * prime), box, own
     return task
 

@@ -31,6 +31,7 @@ _MOST_ROWS = 14
 _WAYS, _SET_PERIOD = 8, 4096  # a first cache holds only so many lines that lie multiples of this apart
 _FEW_USES = 64  # up to here, a copy costs more than loads that may straddle two lines
 _LONG_LOOP = 16
+_DOUBT = 1.25
 _FAR = 1 << 20  # a stride of which only its being long matters
 _LOAD_WEIGHT = 0.15  # a load is not free even while the load ports have room
 
@@ -44,6 +45,11 @@ class Blocking:
 _Shape = tuple[float, int, int, int]  # instructions per point, the unrolled axis, its rows, and vectors
 
 
+def doubt(problem: Problem, axis: int) -> float:
+    """An open axis may be too short to fill vectors or cores, so it must promise more than a fixed one."""
+    return _DOUBT if axis in problem.open else 1
+
+
 def blocking(problem: Problem, number: int, machine: Machine, allowed: Steps) -> Blocking:
     """The cheapest register tile for the sweep ``number``, with the packing that it needs."""
     sweep, extents = problem.sweeps[number], problem.extents
@@ -54,7 +60,7 @@ def blocking(problem: Problem, number: int, machine: Machine, allowed: Steps) ->
         for pack in (pack for pack in candidate.packs if pack.level != AHEAD):
             repeats = 1 if pack.panel else ceil_div(extents[lane], _balanced_side(sweep, machine))
             cost += pack.registers.cost * points(extents, pack.layout) * repeats
-        return cost
+        return cost * doubt(problem, lane)
 
     best: tuple[float, Blocking] | None = None
     tiles = sorted(_register_tiles(problem, number, machine, allowed), key=lambda tile: -tile.cost)

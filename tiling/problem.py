@@ -116,6 +116,7 @@ class Problem:
     context_bytes: int = 0  # touched between one run and the next, where that is more than its own tensors
     scores: Scores | None = None
     code: "Code | None" = None  # of a nest that was formed for an NPU
+    open: frozenset[int] = frozenset()  # axes of which a call may use only the start
 
     @property
     def main(self) -> int:

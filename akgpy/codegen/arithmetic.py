@@ -115,11 +115,19 @@ class Arithmetic:
                 return self.select(*args)
         raise TypeError(type(node))
 
-    def subscript(self, atom: Loaded, x: Value) -> Value:
-        """A loaded subscript, clamped into its range. A separate check reports what was outside."""
-        zero, last = self.constant(0, x.dtype), self.constant(atom.extent - 1, x.dtype)
+    def subscript(self, atom: Loaded, x: Value, live: Value | None = None) -> Value:
+        """A loaded subscript, clamped into its range. A separate check reports what was outside.
+
+        ``live`` is the value of its extent, if that is open.
+        """
+        zero = self.constant(0, x.dtype)
+        last = (
+            self.constant(atom.extent - 1, x.dtype)
+            if live is None
+            else self.apply("sub", live, self.constant(1, x.dtype))
+        )
         if atom.wraps:
-            from_end = self.apply("add", x, self.constant(atom.extent, x.dtype))
+            from_end = self.apply("add", x, live or self.constant(atom.extent, x.dtype))
             x = self.select(self.apply("lt", x, zero), from_end, x)
         return self.apply("min", self.apply("max", x, zero), last)
 

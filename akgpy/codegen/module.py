@@ -16,6 +16,7 @@ import tvm
 from tvm import tirx
 
 from akgpy.codegen.builder import Builder, Tir, all_of, flat_buffer, integer
+from akgpy.codegen.integers import Integers
 from akgpy.codegen.loops import emit_loops
 from akgpy.codegen.routines import emit_routine
 from akgpy.codegen.target import Processor
@@ -159,7 +160,17 @@ class _Entry:
             for inner in steps[number].calls:
                 self._call(inner, [pointers[k] for k in steps[number].arguments], integer(0), coordinates)
 
-        emit_loops(call.routine.loops, {"core": task}, self.builder, leaf)
+        names = {"core": task}
+        if counts := call.routine.counts:
+            integers = Integers(self.builder, self._words(pointers[call.routine.symbols], "symbols", 1))
+            names |= {name: self.builder.let(integers.scalar(count)) for name, count in counts.items()}
+        emit_loops(call.routine.loops, names, self.builder, leaf)
+
+    def _words(self, address: Tir, name: str, size: int) -> Tir:
+        buffer = flat_buffer(name, INT64, size)
+        pointer = tirx.reinterpret(tvm.ir.PointerType(tvm.ir.PrimType("int64")), address)
+        self.builder.emit(tirx.DeclBuffer(buffer, data=pointer))
+        return buffer
 
     def _parallel(self, launch: Launch) -> None:
         with self.builder.loop(integer(launch.cores), parallel=True) as core:
@@ -170,11 +181,8 @@ class _Entry:
                     self._call(call, self.addresses, tirx.Sub(core, integer(call.first_core)))
 
     def _check(self, number: int, witness: Location) -> None:
-        arena = flat_buffer(f"check{number}", INT64, witness.offset // INT64.itemsize + 1)
-        pointer = tirx.reinterpret(
-            tvm.ir.PointerType(tvm.ir.PrimType("int64")), self.addresses[witness.argument]
-        )
-        self.builder.emit(tirx.DeclBuffer(arena, data=pointer))
+        size = witness.offset // INT64.itemsize + 1
+        arena = self._words(self.addresses[witness.argument], f"check{number}", size)
         value = self.builder.let(tirx.BufferLoad(arena, [integer(witness.offset // INT64.itemsize)]))
         with self.builder.when(tirx.NE(value, integer(Check.PASSED))):
             self.builder.emit(tirx.BufferStore(arena, value, [integer(0)]))

@@ -15,6 +15,7 @@ from akgpy.codegen.vectors import Active
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter
 from akgpy.ir.expr import Expr, Read
+from akgpy.ir.extents import is_open, live
 from akgpy.schedule.passes import Accumulation, Loop, Pass, Store
 from akgpy.tiling.problem import ceil_div
 
@@ -28,6 +29,7 @@ class _Span:
     start: Affine
     most: int
     size: Tir | None = None
+    lanes: Active | None = None  # of the last vector of an open axis
 
     @property
     def length(self) -> Tir:
@@ -88,6 +90,8 @@ class _Emitter:
             self._body(spans)
         elif step.across is not None and depth == len(step.loops) - 1:
             self._block(depth, spans, step.across)
+        elif step.loops[depth].registers and is_open(step.loops[depth].axis):
+            self._open_loop(depth, spans, step.loops[depth])
         elif step.loops[depth].registers:
             self._register_loop(depth, spans, step.loops[depth])
         else:
@@ -97,11 +101,12 @@ class _Emitter:
             unfinished = [
                 axis
                 for axis in sorted(how.reduced)
-                if spans[axis].most < axis.extent or spans[axis].size is not None
+                if spans[axis].most < axis.extent or spans[axis].size is not None or is_open(axis)
             ]
             ends = [
                 tirx.GE(
-                    tirx.Add(self.frame.scalar(spans[axis].start), spans[axis].length), integer(axis.extent)
+                    tirx.Add(self.frame.scalar(spans[axis].start), spans[axis].length),
+                    self.frame.scalar(live(axis.extent)),
                 )
                 for axis in unfinished
             ]
@@ -112,7 +117,9 @@ class _Emitter:
         if self.step.lane is None or not with_lanes:
             return Points(self.frame, corner, None, Active(1, 1))
         count = min(self.step.lanes, spans[self.step.lane].most)
-        return Points(self.frame, corner, self.step.lane, Active(self.step.lanes, count))
+        return Points(
+            self.frame, corner, self.step.lane, spans[self.step.lane].lanes or Active(self.step.lanes, count)
+        )
 
     def _copies(self, axis: Iter, size: int) -> range:
         return range(0, size, self.step.lanes if axis == self.step.lane else 1)
@@ -155,6 +162,25 @@ class _Emitter:
                 start = span.start + self.frame.counter(self.builder.let(count), most + 1) * step
                 self.level(depth + 1, {**spans, loop.axis: _Span(start, edge)})
 
+    def _open_loop(self, depth: int, spans: Spans, loop: Loop) -> None:
+        """Whole steps, then single ones: of vectors, the last has a mask. A contraction halves its steps."""
+        span, lanes = spans[loop.axis], self.step.lanes if loop.axis == self.step.lane else 1
+        halves = [] if self.step.interleaved or lanes > 1 else range((loop.step - 1).bit_length() - 1, 0, -1)
+        start, left, most = span.start, span.length, span.most
+        for step in dict.fromkeys([loop.step, *(1 << k for k in halves), lanes]):
+            if step > most:
+                continue
+            count = self.builder.let(floor_divide(left, step, signed=False))
+            with self.builder.loop(count) as counter:
+                at = start + self.frame.counter(counter, most // step) * step
+                self.level(depth + 1, {**spans, loop.axis: _Span(at, step)})
+            start += self.frame.counter(count, most // step + 1) * step
+            left, most = self.builder.let(tirx.Sub(left, tirx.Mul(count, integer(step)))), step - 1
+        if lanes > 1:
+            with self.builder.when(tirx.GT(left, integer(0))):
+                end = _Span(start, lanes, left, self.vectors.open_end(lanes, left))
+                self.level(depth + 1, {**spans, loop.axis: end})
+
     def _block(self, depth: int, spans: Spans, across: Iter) -> None:
         """The loop along ``across`` within a register tile, between the transposes in and out."""
         points, width, lanes = self._points(spans), spans[across].most, self.step.lanes
@@ -163,7 +189,7 @@ class _Emitter:
 
         def is_crossed(address: Affine) -> bool:
             is_strided = address.stride(lane) not in (0, 1, -1, None) and points.active.count > 1
-            return is_strided and address.stride(across) == 1
+            return is_strided and points.active.left is None and address.stride(across) == 1
 
         reads = [
             x
@@ -174,7 +200,7 @@ class _Emitter:
         self.blocks = {read: self.builder.registers(read.dtype, lanes, width) for read in reads}
         self.blocks |= {store: self.builder.registers(store.buffer.dtype, lanes, width) for store in stores}
         for read in reads:
-            run = points.run(read.affines[0])
+            run = points.run(read.affines[0], read.tensor)
             assert run is not None
             block = self.vectors.load_block(
                 self.frame.buffers[read.tensor], read.dtype, *run, width, points.active
@@ -185,7 +211,7 @@ class _Emitter:
             start = spans[across].start + self.frame.counter(self.in_block, width)
             self.level(depth + 1, {**spans, across: _Span(start, 1)})
         for store in stores:
-            run, stored = points.run(store.address), stored_dtype(store.buffer.dtype)
+            run, stored = points.run(store.address, store.buffer), stored_dtype(store.buffer.dtype)
             assert run is not None
             block = [self.vectors.get(self.blocks[store], integer(k), stored, lanes) for k in range(width)]
             self.vectors.store_block(self.frame.buffers[store.buffer], block, *run, points.active)
@@ -225,7 +251,7 @@ class _Emitter:
     def _prefetch(self, outside: int, spans: Spans) -> None:
         points = self._points(spans, with_lanes=False)
         for ahead in (ahead for ahead in self.step.prefetches if ahead.outside == outside):
-            run = points.run(ahead.address)
+            run = points.run(ahead.address, ahead.buffer)
             assert run is not None
             element = tirx.BufferLoad(self.frame.buffers[ahead.buffer], [run[0]])
             flags = (int(ahead.writes), _INTO_ALL_CACHES if ahead.nearest else _INTO_OUTER_CACHES, _DATA)

@@ -7,18 +7,17 @@ copies that agree on the axes it depends on. That sharing is what makes a regist
 import functools
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-
-from tvm import tirx
 
 from akgpy.codegen.builder import Tir, Value, floor_divide, integer, intrinsic
 from akgpy.codegen.vectors import Active, Vectors
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Affine, Atom, Clamped, Iter, Loaded, Parameter, Quotient, affine
+from akgpy.ir.affine import Affine, Atom, Iter, Loaded, Quotient, affine
 from akgpy.ir.dtypes import INT64, DType
 from akgpy.ir.expr import Const, Expr, Guard, Position, Read, Select
+from akgpy.ir.extents import Open
 from akgpy.ir.graph import Tensor
 
 Offsets = Mapping[Iter, int]  # which unrolled copy: how far it lies from the first along each axis
@@ -33,10 +32,9 @@ def always_needed(node: Expr) -> Sequence[Expr]:
 class Frame:
     """What one routine's code can name: its buffers, and the variable of each coordinate and counter."""
 
-    def __init__(self, vectors: Vectors, buffers: Mapping[Tensor, Tir], parameters: Sequence[Tir]) -> None:
+    def __init__(self, vectors: Vectors, buffers: Mapping[Tensor, Tir]) -> None:
         self.vectors, self.math, self.builder = vectors, vectors.math, vectors.builder
-        self.buffers, self.parameters = buffers, parameters
-        self.variables: dict[Iter, Tir] = {}
+        self.buffers, self.variables, self.scalar = buffers, vectors.integers.variables, vectors.integers.scalar
         self._numbers = itertools.count(1 << 20)
 
     def counter(self, tir: Tir, extent: int) -> Affine:
@@ -44,27 +42,6 @@ class Frame:
         iterator = Iter(next(self._numbers), extent)
         self.variables[iterator] = tir
         return affine(iterator)
-
-    def scalar(self, value: Affine, loaded: Callable[[Loaded], Tir] | None = None) -> Tir:
-        total = None
-        for atom, k in value.terms:
-            if isinstance(atom, Quotient):
-                signed = atom.numerator.bounds()[0] < 0
-                term = floor_divide(self.scalar(atom.numerator, loaded), atom.divisor, signed=signed)
-            elif isinstance(atom, Parameter):
-                term = self.parameters[atom.number]
-            elif isinstance(atom, Clamped):
-                term = tirx.Min(tirx.Max(self.scalar(atom.value), integer(0)), integer(atom.extent - 1))
-            elif isinstance(atom, Loaded):
-                assert loaded is not None
-                term = loaded(atom)
-            else:
-                term = self.variables[atom]
-            term = term if k == 1 else tirx.Mul(term, integer(k))
-            total = term if total is None else tirx.Add(total, term)
-        if total is None:
-            return integer(value.constant)
-        return tirx.Add(total, integer(value.constant)) if value.constant else total
 
 
 class Points:
@@ -84,7 +61,7 @@ class Points:
 
     def move(self, offsets: Offsets, count: int) -> None:
         """Turn to another copy, of which ``count`` lanes are inside the tile."""
-        self._offsets, self.active = offsets, Active(self.active.lanes, count)
+        self._offsets, self.active = offsets, replace(self.active, count=count)
         self._place = {axis: at + offsets.get(axis, 0) for axis, at in self._corner.items()}
 
     def _key(self, node: Expr) -> Hashable:
@@ -140,7 +117,8 @@ class Points:
     def _subscript(self, atom: Loaded) -> Value:
         key = (atom, self._key(atom.value))
         if key not in self._known:
-            self._known[key] = self.math.subscript(atom, self.value(atom.value))
+            live = self._index(atom.extent.live) if isinstance(atom.extent, Open) else None
+            self._known[key] = self.math.subscript(atom, self.value(atom.value), live)
         return self._known[key]
 
     def _varies(self, atom: Atom) -> bool:
@@ -149,16 +127,20 @@ class Points:
             return any(inner == self._lane or self._varies(inner) for inner, _ in atom.numerator.terms)
         return isinstance(atom, Loaded) and self._subscript(atom).lanes > 1
 
-    def _run(self, placed: Affine) -> tuple[Tir, int]:
+    def _run(self, placed: Affine, buffer: Tir | None) -> tuple[Tir, int]:
         """The first lane's value and the step per lane, leaving out the terms that vary otherwise."""
         steady = tuple(term for term in placed.terms if term[0] != self._lane and not self._varies(term[0]))
-        start = self.frame.scalar(Affine(steady, placed.constant), lambda atom: self._subscript(atom).tir)
+        start = self.frame.scalar(
+            Affine(steady, placed.constant), lambda atom: self._subscript(atom).tir, buffer
+        )
         return start, placed.coefficient(self._lane)
 
-    def _index(self, placed: Affine) -> Value:
-        start, stride = self._run(placed)
+    def _index(self, placed: Affine, buffer: Tir | None = None) -> Value:
+        start, stride = self._run(placed, buffer)
         total = (
-            self.vectors.ramp(start, stride, self.active.lanes) if stride else self.builder.bind(start, INT64)
+            self.vectors.ramp(start, stride, self.active.lanes, buffer)
+            if stride
+            else self.builder.bind(start, INT64)
         )
         for atom, k in placed.terms:
             if not isinstance(atom, Loaded | Quotient) or not self._varies(atom):
@@ -170,22 +152,29 @@ class Points:
                 term = inner._replace(
                     tir=floor_divide(inner.tir, atom.divisor, signed=signed, lanes=inner.lanes)
                 )
-            total = self.math.apply("add", total, self.math.apply("mul", term, self.math.constant(k, INT64)))
+            step = Value(self.vectors.integers.number(k, buffer), INT64)
+            total = self.math.apply("add", total, self.math.apply("mul", term, step))
         return total
 
-    def run(self, address: Affine) -> tuple[Tir, int] | None:
+    def run(self, address: Affine, tensor: Tensor | None = None) -> tuple[Tir, int] | None:
         """An address as its first lane and its step per lane, if it has that form."""
         placed = self._placed(address)
-        return None if any(self._varies(atom) for atom, _ in placed.terms) else self._run(placed)
+        return (
+            None
+            if any(self._varies(atom) for atom, _ in placed.terms)
+            else self._run(placed, tensor and self.frame.buffers[tensor])
+        )
 
     def load(self, tensor: Tensor, address: Affine) -> Value:
         buffer = self.frame.buffers[tensor]
-        if run := self.run(address):
+        if run := self.run(address, tensor):
             return self.vectors.load(buffer, tensor.dtype, *run, self.active)
-        return self.vectors.gather(buffer, tensor.dtype, self._index(self._placed(address)), self.active)
+        return self.vectors.gather(
+            buffer, tensor.dtype, self._index(self._placed(address), buffer), self.active
+        )
 
     def store(self, tensor: Tensor, address: Affine, x: Value) -> None:
-        run = self.run(address)
+        run = self.run(address, tensor)
         assert run is not None, "lanes lie only along axes that a store steps through evenly"
         self.vectors.store(self.frame.buffers[tensor], x, *run, self.active)
 

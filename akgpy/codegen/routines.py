@@ -1,5 +1,6 @@
 """A routine as a TIR function: isl's loops over tiles, with a pass at each leaf."""
 
+import functools
 from collections.abc import Collection, Sequence
 
 import tvm
@@ -7,6 +8,7 @@ from tvm import tirx
 
 from akgpy.codegen.arithmetic import Arithmetic
 from akgpy.codegen.builder import Builder, Tir, flat_buffer, floor_divide, integer, stored_dtype, type_name
+from akgpy.codegen.integers import Integers
 from akgpy.codegen.loops import emit_loops
 from akgpy.codegen.passes import emit_pass
 from akgpy.codegen.points import Frame
@@ -26,12 +28,19 @@ def emit_routine(routine: Routine, name: str, features: Collection[str], slice_r
         builder.emit(tirx.DeclBuffer(buffer, data=pointers[-1]))
         buffers |= dict.fromkeys(same, buffer)
     parameters = [tirx.Var(f"slice{k}", "int64") for k in range(slice_rank)]
-    frame = Frame(Vectors(Arithmetic(builder, features)), buffers, parameters)
+    opening = routine.opening
+    integers = Integers(builder, buffers[opening.symbols] if opening.symbols else None, parameters)
+    for tensor in filter(opening.pitches.__contains__, buffers):
+        integers.set_pitches(buffers[tensor], opening.pitches[tensor])
+    frame = Frame(Vectors(Arithmetic(builder, features), integers), buffers)
 
     task, names = tirx.Var("task", "int64"), {}
     for share, stride in zip(routine.shares, row_major([s.extent for s in routine.shares]), strict=True):
         digit = tirx.Mod(floor_divide(task, stride, signed=False), integer(share.extent))
         names[str(share)] = frame.variables[share] = builder.let(digit)
+    for parameter, factors in opening.parameters.items():
+        product = functools.reduce(tirx.Mul, map(frame.scalar, factors))
+        names[str(parameter)] = frame.variables[parameter] = builder.let(product)
 
     def leaf(number: int, coordinates: Sequence[Tir]) -> None:
         frame.variables.update(zip(routine.coordinates, coordinates, strict=False))

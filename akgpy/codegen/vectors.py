@@ -8,6 +8,7 @@ from tvm import tirx
 
 from akgpy.codegen.arithmetic import Arithmetic
 from akgpy.codegen.builder import Tir, Value, integer, stored_dtype, type_name
+from akgpy.codegen.integers import Integers
 from akgpy.ir.dtypes import BOOL, INT64, DType
 from akgpy.tiling.problem import ceil_div, power_of_two_above
 from akgpy.tiling.registers import LONGEST_SHUFFLED_STRIDE
@@ -22,7 +23,8 @@ class Active:
 
     lanes: int
     count: int
-    mask: Value | None = None  # set only under a guard, and then false beyond ``count``
+    mask: Value | None = None  # set under a guard or at an open end, and then false beyond ``count``
+    left: Tir | None = None  # at an open end, the number of lanes before it
 
     @property
     def is_full(self) -> bool:
@@ -39,8 +41,17 @@ def _plus(address: Tir, offset: int) -> Tir:
 
 
 class Vectors:
-    def __init__(self, arithmetic: Arithmetic) -> None:
-        self.math, self.builder = arithmetic, arithmetic.builder
+    def __init__(self, arithmetic: Arithmetic, integers: Integers) -> None:
+        self.math, self.builder, self.integers = arithmetic, arithmetic.builder, integers
+
+    def _beyond(self, buffer: Tir, address: Tir, offset: int) -> Tir:
+        """For an offset that may count pitches."""
+        return tirx.Add(address, self.integers.number(offset, buffer)) if offset else address
+
+    def open_end(self, lanes: int, left: Tir) -> Active:
+        numbers = tirx.Ramp(integer(0, "int32"), integer(1, "int32"), lanes)
+        mask = self.builder.bind(tirx.LT(numbers, tirx.Broadcast(tirx.Cast("int32", left), lanes)), BOOL, lanes)
+        return Active(lanes, lanes, mask, left)
 
     def mask(self, active: Active) -> Value:
         if active.mask is not None:
@@ -122,20 +133,20 @@ class Vectors:
             x = self.shuffle(runs, [min(k, active.count - 1) * stride for k in range(lanes)])
         elif active.mask is None:
             scalars = [
-                self._load_run(buffer, _plus(start, k * stride), stored, Active(1, 1))
+                self._load_run(buffer, self._beyond(buffer, start, k * stride), stored, Active(1, 1))
                 for k in range(active.count)
             ]
             x = self._joined(scalars, lanes)
         else:
-            return self.gather(buffer, dtype, self.ramp(start, stride, lanes), active)
+            return self.gather(buffer, dtype, self.ramp(start, stride, lanes, buffer), active)
         return self.decoded(x, dtype)
 
     def _reversed_mask(self, active: Active) -> Value:
         bytes_ = self.encoded(self.mask(active), active.lanes)
         return self.decoded(self.shuffle([bytes_], range(active.lanes - 1, -1, -1)), BOOL)
 
-    def ramp(self, start: Tir, stride: int, lanes: int) -> Value:
-        steps = tirx.Ramp(integer(0), integer(stride), lanes)
+    def ramp(self, start: Tir, stride: int, lanes: int, buffer: Tir | None = None) -> Value:
+        steps = tirx.Ramp(integer(0), self.integers.number(stride, buffer), lanes)
         return self.builder.bind(tirx.Add(tirx.Broadcast(start, lanes), steps), INT64, lanes)
 
     def gather(self, buffer: Tir, dtype: DType, addresses: Value, active: Active) -> Value:
@@ -148,14 +159,21 @@ class Vectors:
     def store(self, buffer: Tir, x: Value, start: Tir, stride: int, active: Active) -> None:
         """The inverse of ``load``, for lanes that are not under a guard."""
         x = self.encoded(x, active.lanes)
-        if stride == 1 or active.lanes == 1:
+        if active.left is not None and stride == 1:
+            run = tirx.Ramp(start, integer(1), x.lanes)
+            self.builder.emit(tirx.Evaluate(tirx.op.masked_store(buffer, x.tir, run, self.mask(active).tir)))
+        elif active.left is not None:
+            for k in range(active.lanes - 1):
+                with self.builder.when(tirx.LT(integer(k), active.left)):
+                    self._store_run(buffer, self._beyond(buffer, start, k * stride), self.shuffle([x], [k]), 1)
+        elif stride == 1 or active.lanes == 1:
             self._store_run(buffer, start, x, active.count)
         elif stride == -1:
             backwards = [max(active.count - 1 - k, 0) for k in range(active.lanes)]
             self._store_run(buffer, _plus(start, 1 - active.count), self.shuffle([x], backwards), active.count)
         else:
             for k in range(active.count):
-                self._store_run(buffer, _plus(start, k * stride), self.shuffle([x], [k]), 1)
+                self._store_run(buffer, self._beyond(buffer, start, k * stride), self.shuffle([x], [k]), 1)
 
     def load_block(
         self, buffer: Tir, dtype: DType, start: Tir, stride: int, width: int, active: Active
@@ -171,7 +189,7 @@ class Vectors:
                 ]
         else:
             rows = [
-                self._load_run(buffer, _plus(start, k * stride), stored, Active(padded, width))
+                self._load_run(buffer, self._beyond(buffer, start, k * stride), stored, Active(padded, width))
                 for k in range(active.count)
             ]
             runs = [
@@ -216,4 +234,4 @@ class Vectors:
         for k in range(active.count):
             run, at = runs[k * padded // lanes], k * padded % lanes
             row = run if padded == lanes else self.shuffle([run], range(at, at + padded))
-            self._store_run(buffer, _plus(start, k * stride), row, width)
+            self._store_run(buffer, self._beyond(buffer, start, k * stride), row, width)

@@ -1,6 +1,6 @@
 """Quasi-affine integer expressions: subscripts, flat addresses and guards.
 
-An ``Affine`` is a constant plus multiples of atoms. An atom is an iterator, a parameter, a floored
+An ``Affine`` is a constant plus multiples of atoms. An atom is an iterator, a parameter, a symbol, a floored
 quotient by a constant, or a value loaded from a tensor. There is no atom for a remainder: ``x % c`` is
 ``x - c * (x // c)``, so the digits of a reshape cancel by themselves when an address is flattened.
 """
@@ -71,6 +71,17 @@ class Parameter:
 
 
 @dataclass(frozen=True, slots=True)
+class Symbol:
+    """A value in ``range(extent)`` that each call gives: element ``number`` of the graph's ``symbols``."""
+
+    number: int
+    extent: int
+
+    def __str__(self) -> str:
+        return f"s{self.number}"
+
+
+@dataclass(frozen=True, slots=True)
 class Clamped:
     """The value in ``range(extent)`` that is nearest to an expression of parameters."""
 
@@ -81,7 +92,7 @@ class Clamped:
         return f"clamped({self.value}, {self.extent})"
 
 
-Atom = Iter | Parameter | Clamped | Quotient | Loaded
+Atom = Iter | Parameter | Symbol | Clamped | Quotient | Loaded
 
 
 def _rank(term: tuple[Atom, int]) -> tuple[Any, ...]:
@@ -201,7 +212,14 @@ class Affine:
 
     @property
     def has_parameters(self) -> bool:
-        return any(isinstance(atom, Parameter | Clamped) for atom in self.atoms())
+        return any(isinstance(atom, Parameter | Symbol | Clamped) for atom in self.atoms())
+
+    @property
+    def has_symbols(self) -> bool:
+        return any(
+            isinstance(atom, Symbol) or (isinstance(atom, Clamped) and atom.value.has_symbols)
+            for atom in self.atoms()
+        )
 
     def atoms(self) -> Iterator[Atom]:
         """Every atom, those inside quotients included."""
@@ -281,7 +299,7 @@ def affine(value: Affine | Atom | int) -> Affine:
     """``value`` as an affine expression. An iterator with a single step is the constant 0."""
     if isinstance(value, Affine):
         return value
-    if isinstance(value, Iter | Parameter | Clamped):
+    if isinstance(value, Iter | Parameter | Symbol | Clamped):
         return Affine() if value.extent == 1 else Affine(((value, 1),))
     if isinstance(value, Quotient | Loaded):
         return Affine(((value, 1),))

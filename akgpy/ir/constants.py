@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from akgpy.errors import AkgError
+from akgpy.ir.extents import any_open
 from akgpy.ir.graph import Graph
 
 
@@ -27,18 +28,18 @@ def is_within(label: str, name: str) -> bool:
 
 
 def constant_inputs(graph: Graph, constants: object) -> frozenset[int]:
-    found: set[int] = set()
+    found, own = set[int](), graph.inputs[: graph.symbols]
     for key in as_keys(constants):
         named = [
             k
-            for k, tensor in enumerate(graph.inputs)
-            if (is_within(tensor.origin, key) if isinstance(key, str) else key in (k, k - len(graph.inputs)))
+            for k, tensor in enumerate(own)
+            if (is_within(tensor.origin, key) if isinstance(key, str) else key in (k, k - len(own)))
         ]
         if not named:
-            inputs = ", ".join(tensor.origin for tensor in graph.inputs)
+            inputs = ", ".join(tensor.origin for tensor in own)
             raise AkgError(f"constants: {graph.name} has no input {key!r}; its inputs are {inputs}")
         found.update(named)
     for target, _ in graph.updates:
         if graph.inputs.index(target) in found:
             raise AkgError(f"constants: {graph.name} writes into {target.origin}, so that is no constant")
-    return frozenset(found)
+    return frozenset(k for k in found if not any_open(own[k].shape))

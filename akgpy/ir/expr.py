@@ -227,7 +227,8 @@ def variable(name: str, dtype: DType) -> Variable:
 
 
 def position(index: Affine) -> Expr:
-    return _node(Position, INT64, affines=(index,)) if index.terms else const(index.constant, INT64)
+    is_number = not index.terms and abs(index.constant) < 2**63  # an address with pitches is larger
+    return const(index.constant, INT64) if is_number else _node(Position, INT64, affines=(index,))
 
 
 def as_index(value: Expr) -> Affine:

@@ -16,6 +16,7 @@ from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, Loaded, affine
 from akgpy.ir.dtypes import Array, DType
 from akgpy.ir.expr import Expr
+from akgpy.ir.extents import any_open
 from akgpy.ir.reducers import Reducer
 
 Shape = tuple[int, ...]
@@ -96,6 +97,13 @@ class Tensor:
         base = [self.definition.base] if isinstance(self.definition, Scatter) else []
         return tuple(dict.fromkeys(base + [node.tensor for node in walk.reads(self.expressions)]))
 
+    @property
+    def is_open(self) -> bool:
+        """Whether its extents or its subscripts depend on symbols."""
+        indices = (index for node in walk.nodes(self.expressions) for index in node.affines)
+        extents = (*self.shape, *(axis.extent for axis in self.domain))
+        return any_open(extents) or any(index.has_symbols for index in indices)
+
     def __getitem__(self, index: Affine | Expr | int | tuple[Affine | Expr | int, ...]) -> Expr:
         """One element. An integer expression is a loaded subscript; if negative, it counts from the end."""
         index = index if isinstance(index, tuple) else (index,)
@@ -132,6 +140,7 @@ class Graph:
     updates: tuple[tuple[Tensor, Tensor], ...] = ()  # (input, new value of the same shape and dtype)
     name: str = "graph"
     checks: tuple[Check, ...] = ()  # added by the compiler
+    symbols: int | None = None  # the position of the int64 input with the values of its symbols
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:

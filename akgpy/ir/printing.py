@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Atom, Loaded, Quotient
+from akgpy.ir.affine import Atom, Loaded, Quotient, Symbol
 from akgpy.ir.expr import Apply, Bitcast, Cast, Const, Expr, Guard, Position, Read, Select, Variable
 from akgpy.ir.graph import Compute, Data, Graph, Scatter, Tensor
 from akgpy.ir.statements import Statement
@@ -24,10 +24,10 @@ def expressions_text(roots: Sequence[Expr], name: Callable[[Tensor], str]) -> tu
     def atom_text(atom: Atom) -> str:
         if isinstance(atom, Loaded):
             kind = ("wrapped" if atom.wraps else "loaded") + "_unchecked" * (not atom.checked)
-            return f"{kind}({texts[atom.value]}, {atom.extent})"
+            return f"{kind}({texts[atom.value]}, {atom.extent!r})"
         if isinstance(atom, Quotient):
             return f"(({atom.numerator.text(atom_text)}) // {atom.divisor})"
-        return str(atom)
+        return f"{atom}:{atom.extent}" if isinstance(atom, Symbol) else str(atom)
 
     for node in order:
         text = _node_text(node, [texts[x] for x in node.args], [a.text(atom_text) for a in node.affines], name)
@@ -79,10 +79,10 @@ def _definition_text(tensor: Tensor, name: Callable[[Tensor], str]) -> str:
         case Compute(reducer=None):
             return texts[0] + clause
         case Compute(reduced=axes, reducer=reducer):
-            ranges = ", ".join(f"{axis} < {axis.extent}" for axis in axes)
+            ranges = ", ".join(f"{axis} < {axis.extent!r}" for axis in axes)
             return f"{reducer} over {ranges} of {', '.join(texts)}{clause}"
         case Scatter(base=base, axes=axes, combiner=combiner):
-            ranges = ", ".join(f"{axis} < {axis.extent}" for axis in axes)
+            ranges = ", ".join(f"{axis} < {axis.extent!r}" for axis in axes)
             change = f"[{', '.join(texts[1:])}] {combiner or ''}= {texts[0]}"
             return f"{name(base)} with {change} for {ranges}{clause}"
         case Data(array=array):

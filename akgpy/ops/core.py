@@ -1,7 +1,6 @@
 """The ways to make a tensor. Every other operator is written with these."""
 
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +13,7 @@ from akgpy.ir import dtypes, expr, walk
 from akgpy.ir.affine import Affine, Iter, affine
 from akgpy.ir.dtypes import Array
 from akgpy.ir.expr import Expr, Operand
+from akgpy.ir.extents import as_extent
 from akgpy.ir.graph import Compute, Data, Scatter, Shape, Tensor, iterators
 from akgpy.ir.reducers import SUM, Reducer
 
@@ -44,7 +44,7 @@ def origin(label: str) -> Iterator[None]:
 
 def checked_shape(extents: Sequence[int]) -> Shape:
     try:
-        shape = tuple(operator.index(extent) for extent in extents)
+        shape = tuple(map(as_extent, extents))
     except TypeError:
         raise AkgError(f"a shape is a sequence of integers, not {extents!r}") from None
     if len(shape) > MAX_RANK:

@@ -78,7 +78,7 @@ class _Analysis:
         match node:
             case Const():
                 return affine(int(node.value))
-            case Position() if not node.operands:
+            case Position() if not node.operands and not node.affines[0].has_symbols:
                 return node.affines[0]
             case Cast():
                 return args[0]
@@ -94,7 +94,7 @@ class _Analysis:
         if isinstance(node, Const):
             return [(node, self.where())]
         args = [self.pieces[arg] for arg in node.args]
-        if isinstance(node, Guard) and len(node.operands) == 2:
+        if isinstance(node, Guard) and len(node.operands) == 2 and not any(c.has_symbols for c in node.affines):
             inside = self.where(*node.affines)
             sides = zip(args, (inside, self.where().subtract(inside)), strict=True)
             return [(value, points & side) for pieces, side in sides for value, points in pieces.items()]

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
-from akgpy.ir.affine import Affine, Atom, Clamped, Iter, Loaded, Parameter, Quotient
+from akgpy.ir.affine import Affine, Atom, Clamped, Iter, Loaded, Parameter, Quotient, Symbol
 
 
 class Notation:
-    """Writes affine expressions. A loaded subscript or a parameter may have any value of its range."""
+    """Writes affine expressions. A loaded subscript, parameter or symbol may have any value of its range."""
 
     def __init__(self, *, names_parameters: bool = False) -> None:
         """With ``names_parameters``, the caller declares them."""
         self._names_parameters = names_parameters
-        self._unknown: dict[Loaded | Parameter, str] = {}
+        self._unknown: dict[Loaded | Parameter | Symbol, str] = {}
 
     def __call__(self, value: Affine) -> str:
         return value.text(self._atom)
@@ -23,7 +23,7 @@ class Notation:
             return f"min(max({self(atom.value)}, 0), {atom.extent - 1})"
         if isinstance(atom, Parameter) and self._names_parameters:
             return str(atom)
-        if isinstance(atom, Loaded | Parameter):
+        if isinstance(atom, Loaded | Parameter | Symbol):
             return self._unknown.setdefault(atom, f"u{len(self._unknown)}")
         return str(atom)
 

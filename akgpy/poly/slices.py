@@ -7,6 +7,7 @@ from typing import NamedTuple
 import islpy as isl
 
 from akgpy.ir.affine import Affine
+from akgpy.ir.extents import Open, any_open
 from akgpy.poly.notation import Notation
 
 
@@ -27,22 +28,38 @@ def reach(value: Affine) -> tuple[int, int]:
     return image.dim_min_val(0).to_python(), image.dim_max_val(0).to_python()
 
 
-def slice_loops(domains: Sequence[isl.Set], sharing: Sharing) -> isl.AstNode:
-    """The loops of the core ``core``. Statement k runs at the points of ``domains[k]``, in their order."""
+def live_counts(counts: Sequence[Sequence[int]]) -> dict[str, Affine]:
+    """The parameters of ``slice_loops``: how many slices there are along each open axis."""
+    return {f"n{k}": n.live for own in counts for k, n in enumerate(own) if isinstance(n, Open)}
+
+
+def slice_loops(domains: Sequence[isl.Set], counts: Sequence[Sequence[int]], sharing: Sharing) -> isl.AstNode:
+    """The loops of the core ``core``.
+
+    Statement k runs at the points of ``domains[k]`` that lie below the open ones of ``counts[k]``, in order.
+    """
     names = [f"p{k}" for k in range(domains[0].dim(isl.dim_type.set))]
     number, total = "0", 1
-    for name, count in zip(names, sharing.counts, strict=False):
+    # Cores take turns along open axes. These count first, and oddly, so that short ones leave no core out.
+    digits = sorted(zip(names, sharing.counts, strict=False), key=lambda digit: not isinstance(digit[1], Open))
+    for name, count in ((name, n | 1 if isinstance(n, Open) else n) for name, n in digits):
         number, total = f"{count} * ({number}) + {name}", total * count
     each = -(-total // sharing.cores)
     own = (
         f"({number}) mod {sharing.cores} = core"
-        if sharing.in_turns
+        if sharing.in_turns or any_open(sharing.counts)
         else f"0 <= {number} - {each} * core < {each}"
     )
     point = ", ".join(names)
-    schedule = isl.UnionMap("[core] -> { }")
+    given = f"[{', '.join(['core', *live_counts(counts)])}]"
+    schedule = isl.UnionMap(f"{given} -> {{ }}")
     for k, domain in enumerate(domains):
-        times = isl.Map(f"[core] -> {{ S{k}[{point}] -> [{', '.join([*names, str(k)])}] : {own} }}")
+        inside = " and ".join([own, *(f"p{name[1:]} < {name}" for name in live_counts(counts[k : k + 1]))])
+        times = isl.Map(f"{given} -> {{ S{k}[{point}] -> [{', '.join([*names, str(k)])}] : {inside} }}")
         schedule = schedule.union(times.intersect_domain(domain.set_tuple_name(f"S{k}")))
-    build = isl.AstBuild.from_context(isl.Set(f"[core] -> {{ : 0 <= core < {sharing.cores} }}"))
+    known = " and ".join([f"0 <= core < {sharing.cores}", *(f"{name} > 0" for name in live_counts(counts))])
+    build = isl.AstBuild.from_context(isl.Set(f"{given} -> {{ : {known} }}"))
+    if live_counts(counts):  # or each case of the parameters would get a copy of the steps
+        times = ", ".join(f"t{k}" for k in range(len(names) + 1))
+        build = build.set_options(isl.UnionMap(f"{{ [{times}] -> atomic[d] }}"))
     return build.node_from_schedule_map(schedule)

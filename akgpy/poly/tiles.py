@@ -3,6 +3,8 @@
 Along each axis, a point's position is ``sum(size * coordinate)`` over the levels, plus its place in the
 innermost tile. The coordinates of level 0 name a core's share and are parameters; those of the other
 levels become loops. A statement that lacks an axis runs in the last tile of that axis.
+
+The live extent of an open axis is a parameter too, and so are the start and the size of a core's share of it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,9 +13,12 @@ from dataclasses import dataclass
 import islpy as isl
 
 from akgpy.errors import CompilerBugError
-from akgpy.ir.affine import Affine, Iter, affine, dot
+from akgpy.ir.affine import Affine, Iter, affine
+from akgpy.ir.extents import is_open, live
 from akgpy.poly.model import Dependence
 from akgpy.poly.notation import Notation
+
+_END, _SHARE, _START = range(3)
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Tiling:
     axes: tuple[Iter, ...]  # numbered from 0
     sizes: tuple[tuple[int, ...], ...]  # per level, outermost first
     orders: tuple[tuple[int, ...], ...]  # per level, the axes of its loops, outermost first
+    units: tuple[int, ...] = ()  # per axis: if it is open, each share starts at a multiple of this
 
     @property
     def depth(self) -> int:
@@ -37,13 +43,53 @@ class Tiling:
 
     def origin(self, axis: int, levels: Iterable[int]) -> Affine:
         """What the coordinates of some levels add to a position."""
-        levels = list(levels)
-        return dot((affine(self.coordinate(k, axis)) for k in levels), (self.sizes[k][axis] for k in levels))
+        origin = Affine()
+        for level in levels:
+            if level == 0 and self._is_dealt(axis):
+                origin += affine(self._parameter(_START, axis)) * self.units[axis]
+            else:
+                origin += affine(self.coordinate(level, axis)) * self.sizes[level][axis]
+        return origin
 
     def room(self, axis: int, level: int) -> list[Affine]:
         """Bounds on how far the tile of ``level`` reaches: its size, and the ends of all that holds it."""
-        ends = [self.axes[axis].extent, *(self.sizes[k][axis] for k in range(level + 1))]
-        return [end - self.origin(axis, range(k, level + 1)) for k, end in enumerate(ends)]
+        capacity = self.axes[axis].extent
+        ends = [affine(capacity), *(affine(self.sizes[k][axis]) for k in range(level + 1))]
+        if is_open(self.axes[axis]):
+            ends[0] = affine(self._parameter(_END, axis))
+            if level >= 0 and self._is_dealt(axis):
+                ends[1] = affine(self._parameter(_SHARE, axis)) * self.units[axis]
+        room = [end - self.origin(axis, range(k, level + 1)) for k, end in enumerate(ends)]
+        return room + [affine(self.sizes[level][axis])] * is_open(self.axes[axis])
+
+    def share(self, axis: int) -> Affine:
+        """The size of a core's share. The last cores may get nothing of an open axis."""
+        if not self._is_dealt(axis):
+            return affine(self.sizes[0][axis])
+        each = self.units[axis] * self.coordinate(0, axis).extent
+        return (live(self.axes[axis].extent) + (each - 1)) // each * self.units[axis]
+
+    def parameters(self) -> dict[Iter, tuple[Affine, ...]]:
+        """Those of the open axes, each as a product."""
+        found: dict[Iter, tuple[Affine, ...]] = {}
+        for axis in filter(is_open, self.axes):
+            found[self._parameter(_END, axis.number)] = (live(axis.extent),)
+            if self._is_dealt(axis.number):
+                units = self.share(axis.number) // self.units[axis.number]
+                found[self._parameter(_SHARE, axis.number)] = (units,)
+                found[self._parameter(_START, axis.number)] = (units, affine(self.coordinate(0, axis.number)))
+        return found
+
+    def _is_dealt(self, axis: int) -> bool:
+        """Whether the cores' shares follow the live extent."""
+        return is_open(self.axes[axis]) and self.sizes[0][axis] < self.axes[axis].extent
+
+    def _parameter(self, kind: int, axis: int) -> Iter:
+        most = int(self.axes[axis].extent)
+        if kind != _END:
+            most = self.sizes[0][axis] // self.units[axis]
+            most *= self.coordinate(0, axis).extent - 1 if kind == _START else 1
+        return Iter((self.depth + 1 + kind) * len(self.axes) + axis, most + 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +134,7 @@ def point_times(tiling: Tiling, axes: tuple[Iter, ...], placement: Placement) ->
 def tile_loops(tiling: Tiling, placements: Sequence[Placement]) -> isl.AstNode:
     """The loops that one core runs. Statement k is the call ``Sk(coordinates of the levels from 1 on)``."""
     write = Notation()
-    shares = tiling.coordinates([0])
+    shares = [*tiling.coordinates([0]), *tiling.parameters()]
     width = len(tiling.coordinates(range(1, tiling.depth))) + tiling.depth
     maps = []
     for number, placement in enumerate(placements):

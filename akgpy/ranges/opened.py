@@ -1,21 +1,27 @@
 """The program of an ``OpenGraph``: its symbols are read off the arguments' shapes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from akgpy.errors import AkgError
 from akgpy.ir.dtypes import Array
 from akgpy.ir.graph import Graph, OpenGraph, Shape
 from akgpy.ranges.family import Family, Limits, Values
 from akgpy.runtime.arguments import shape_of
-from akgpy.runtime.program import Program, remembered
+from akgpy.runtime.program import Compilation, Program, remembered
 
 
 class OpenProgram(Program):
-    """``kernels`` and ``peak_bytes`` are those of the latest call, and before any call those of an example."""
+    """``kernels`` and ``peak_bytes`` are those of the latest call, and before any call those of an example.
+
+    Most programs meet one set of extents only. So unless ``ranges`` are stated, the first gets its own code.
+    """
 
     def __init__(
-        self, graph: OpenGraph, family_of: Callable[[Callable[[Values], Graph], Limits], Family]
+        self, graph: OpenGraph, compile_graph: Callable[[Graph], Program], ranges: object, *, can_open: bool
     ) -> None:
         self._open, self._graph, self._supplied = graph, graph.example, {}
         names = graph.names or [(None,) * len(shape) for shape in graph.shapes]
@@ -26,10 +32,18 @@ class OpenProgram(Program):
             ]
             for k, pair in enumerate(zip(graph.shapes, names, strict=True))
         ]
-        limits = {axis: (0, None) for axes in self._axes for axis in axes if isinstance(axis, str)}
-        self.family = family_of(self._built, limits)
-        self._bound: dict[tuple[Shape, ...], Program] = {}
-        self._dense = self._program(tuple(t.shape for t in graph.example.inputs))._dense
+        limits = _limits([axis for axes in self._axes for axis in axes if isinstance(axis, str)], ranges)
+        self._family = Family(self._built, limits, compile_graph, (0 if ranges else 1) if can_open else None)
+        self._compile, self._bound = compile_graph, dict[tuple[Shape, ...], Program]()
+
+    @cached_property
+    def _dense(self) -> Compilation:  # type: ignore[override]
+        return self._compile(self._graph)._dense
+
+    @property
+    def compilations(self) -> int:
+        """How many programs its calls have needed."""
+        return self._family.compilations
 
     def __call__(self, *inputs: Any, out: Any = None) -> tuple[Array, ...]:
         if len(inputs) != len(self._axes):
@@ -39,7 +53,7 @@ class OpenProgram(Program):
         return program(*inputs, out=out)
 
     def _program(self, shapes: tuple[Shape, ...]) -> Program:
-        return remembered(self._bound, shapes, lambda: self.family.program(self._values(shapes)))
+        return remembered(self._bound, shapes, lambda: self._family.program(self._values(shapes)))
 
     def _built(self, values: Values) -> Graph:
         return self._open.bind(
@@ -60,3 +74,22 @@ class OpenProgram(Program):
                 place = f"argument {k} ({self._graph.inputs[k].origin})"
                 raise AkgError(f"{place}: expected the shape ({declared}), not {shape}")
         return values
+
+
+def _limits(names: Sequence[str], ranges: object) -> Limits:
+    limits: dict[str, tuple[int, int | None]] = dict.fromkeys(names, (0, None))
+    if not isinstance(ranges, Mapping | None):
+        raise AkgError(f"ranges: expected a mapping such as {{{names[0]!r}: (1, 512)}}, not {ranges!r}")
+    for name, ends in (ranges or {}).items():
+        if name not in limits:
+            raise AkgError(
+                f"ranges: no open extent is called {name!r}; they are {', '.join(map(repr, limits))}"
+            )
+        match ends:
+            case [int() | np.integer() as least, int() | np.integer() as most] if 0 <= least <= most:
+                limits[name] = int(least), int(most)
+            case _:
+                raise AkgError(
+                    f"ranges: {name} needs its least and greatest value, such as (1, 512), not {ends!r}"
+                )
+    return limits

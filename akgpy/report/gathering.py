@@ -12,7 +12,6 @@ from akgpy.fusion.slices import Part, Slices, Step
 from akgpy.hwmodels import Hardware, Memory
 from akgpy.ir.graph import Data, Graph, Tensor
 from akgpy.ir.printing import expressions_text, statement_text
-from akgpy.poly.slices import slice_loops
 from akgpy.report import records
 from akgpy.report.listings import Listing
 from akgpy.report.polyhedra import pack_levels, polyhedra
@@ -106,7 +105,7 @@ class _Gatherer:
             records.Load(effort.unit, operations, main_bytes, effort.peak * self.plan.machine.cores),
             part.shape,
             part.tasks,
-            slice_loops([step.domain for step in part.steps], part.sharing).to_C_str(),
+            part.loops().to_C_str(),
             steps,
         )
 

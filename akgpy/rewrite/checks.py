@@ -11,6 +11,7 @@ from akgpy.ir import expr, walk
 from akgpy.ir.affine import Loaded
 from akgpy.ir.dtypes import INT64
 from akgpy.ir.expr import Expr, Guard
+from akgpy.ir.extents import live
 from akgpy.ir.graph import Check, Graph, Tensor
 from akgpy.ir.reducers import MAX
 
@@ -31,7 +32,8 @@ def add_checks(graph: Graph) -> Graph:
 def _culprit(atom: Loaded, guards: tuple[tuple[Guard, bool], ...]) -> Expr:
     """The subscript where it is used and out of range, else ``Check.PASSED``."""
     passed = expr.const(Check.PASSED, INT64)
-    outside = (atom.value < -atom.extent * atom.wraps) | (atom.value >= atom.extent)
+    extent = live(atom.extent)
+    outside = (atom.value < -extent * atom.wraps) | (atom.value >= extent)
     culprit = expr.where(outside, expr.apply("max", atom.value, Check.PASSED + 1), passed)
     for guard, inside in reversed(guards):
         culprit = expr.guard(guard.affines, *((culprit, passed) if inside else (passed, culprit)))

@@ -56,6 +56,7 @@ def _folded(tensor: Tensor) -> Tensor:
         and _fill(tensor) is None
         and tensor.size <= max((operand.size for operand in tensor.operands), default=1)
         and math.prod(axis.extent for axis in tensor.domain) <= _MOST_FOLDED_POINTS
+        and not tensor.is_open
     ):
         with ops.origin(tensor.origin):
             return ops.constant(interpret(Graph((), (tensor,)), ())[0])

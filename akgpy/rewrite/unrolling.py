@@ -9,6 +9,7 @@ import math
 from akgpy.ir import walk
 from akgpy.ir.affine import Iter, affine
 from akgpy.ir.expr import Read
+from akgpy.ir.extents import is_open
 from akgpy.ir.graph import Compute, Graph, Tensor
 from akgpy.ir.reducers import SUM, Fold
 from akgpy.rewrite.mapping import rewritten, through_views
@@ -24,7 +25,7 @@ def _unrolled(tensor: Tensor) -> Tensor:
     how = tensor.definition
     if not isinstance(how, Compute) or not isinstance(how.reducer, Fold):
         return tensor
-    if math.prod(axis.extent for axis in how.reduced) > _MOST_TERMS:
+    if math.prod(axis.extent for axis in how.reduced) > _MOST_TERMS or any(map(is_open, how.reduced)):
         return tensor
     values = through_views(how.values)
     reads, kept = walk.reads(values), {axis for axis in tensor.axes if axis.extent > 1}

@@ -29,7 +29,6 @@ from akgpy.tiling import TilePlan
 Layouts = tuple[tuple[int, tuple[int, ...]], ...]  # (input, strides) for each input that is not dense
 
 _T = TypeVar("_T")
-_LARGEST_HELD_ARENA = 1 << 20  # a larger one goes back to the allocator, whose microseconds it hides
 _MOST_VARIANTS = 64  # of layouts or of shapes; older ones are read from the disk cache again
 
 
@@ -88,6 +87,8 @@ class Program:
     Strided inputs are read where they are, by code that is compiled on the first call with that layout.
     A plan holds only for dense inputs, so with ``dense_only`` others are copied.
     """
+
+    _largest_held_arena = 1 << 20  # a larger one goes back to the allocator, whose microseconds it hides
 
     def __init__(
         self,
@@ -230,10 +231,13 @@ class Program:
         profile = profiling.active.get()
         main = executable.main if profile is None else partial(profile.call, compilation.timed)
         failed = main(*arrays) if needs.cores == 1 else run_on_cores(main, arrays, needs.cores)
-        if not failed and 0 < needs.arena_bytes <= _LARGEST_HELD_ARENA and compilation is self._dense:
+        if not failed and 0 < needs.arena_bytes <= self._largest_held_arena and compilation is self._dense:
             self._arenas[compilation] = arena
         if failed:
-            raise failure(compilation.checks[failed - 1], arrays[-1][0])
+            raise self._failure(compilation.checks[failed - 1], arrays[-1][0])
+
+    def _failure(self, check: Check, witness: int) -> AkgError:
+        return failure(check, witness)
 
     def _destinations(self, out: Any) -> Sequence[Any]:
         if out is None:

@@ -75,4 +75,5 @@ def interface(nest: Nest, plan: FusionPlan) -> tuple[list[tuple[Tensor, ...]], H
         for sweep in nest.all_sweeps
     )
     outside = [tuple(same) for same in storage.values()]
-    return outside, (nest.problem, nest.tiles, code, tuple(tuple(names[t] for t in same) for same in outside))
+    memories = tuple((plan.program.pitches.get(same[0]), *(names[t] for t in same)) for same in outside)
+    return outside, (nest.problem, nest.axes, nest.tiles, code, memories)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import islpy as isl
 
+from akgpy.ir.affine import Affine
 from akgpy.schedule.passes import Routine
 
 
@@ -40,6 +41,8 @@ class SliceLoop:
     loops: isl.AstNode  # over the slices of the task ``core``; statement k is ``steps[k]``
     steps: tuple[Step, ...]
     rank: int  # the number of a slice's coordinates
+    counts: Mapping[str, Affine] = field(default_factory=dict)  # the other parameters of the loops
+    symbols: int = 0  # which of its locations has the symbols that those need
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Builds the routines of one loop nest from its tile plan: packs, sweeps, and the merge of partials."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +11,13 @@ from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, affine, dot
 from akgpy.ir.dtypes import DType
 from akgpy.ir.expr import Expr, Read
+from akgpy.ir.extents import is_open, live
 from akgpy.ir.graph import Tensor, row_major
 from akgpy.ir.statements import Statement, buffer
 from akgpy.poly import model
 from akgpy.poly.tiles import Placement, Tiling, check_order, once_each, tile_loops
 from akgpy.schedule.loops import register_loops
-from akgpy.schedule.passes import Accumulation, Loop, Pass, Routine, Store, Totals
+from akgpy.schedule.passes import Accumulation, Loop, Opening, Pass, Routine, Store, Totals
 from akgpy.schedule.prefetching import prefetches
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD, Pack, RegisterTile
@@ -37,7 +39,9 @@ class NestSchedule:
     scratch: tuple[Tensor, ...]  # each task has its own
 
 
-def schedule_nest(nest: Nest, outside: Sequence[tuple[Tensor, ...]], machine: Machine) -> NestSchedule:
+def schedule_nest(
+    nest: Nest, outside: Sequence[tuple[Tensor, ...]], machine: Machine, opening: Opening
+) -> NestSchedule:
     builder = _Builder(nest, machine)
     tiling = builder.tiling
     shared = (*outside, *((tensor,) for tensor in builder.kept + builder.partials))
@@ -48,9 +52,10 @@ def schedule_nest(nest: Nest, outside: Sequence[tuple[Tensor, ...]], machine: Ma
         tuple(tiling.coordinates(range(1, tiling.depth))),
         tile_loops(tiling, builder.placements),
         tuple(builder.passes),
+        replace(opening, parameters=tiling.parameters()),
     )
     setup, merge = (
-        Routine(buffers, (), (), once_each(len(passes)), tuple(passes)) if passes else None
+        Routine(buffers, (), (), once_each(len(passes)), tuple(passes), opening) if passes else None
         for buffers, passes in ((every, builder.setups), (shared, builder.merges))
     )
     owned = map(tuple, (builder.kept, builder.partials, builder.scratch))
@@ -61,7 +66,8 @@ class _Builder:
     def __init__(self, nest: Nest, machine: Machine) -> None:
         self.nest, self.machine, self.plan = nest, machine, nest.tiles
         tiles = nest.tiles.tiles
-        self.tiling = Tiling(nest.axes, tuple(t.sizes for t in tiles), tuple(t.order for t in tiles))
+        units = tuple(map(math.gcd, tiles[0].sizes, self.plan.registers[self.plan.main].steps))
+        self.tiling = Tiling(nest.axes, tuple(t.sizes for t in tiles), tuple(t.order for t in tiles), units)
         self.innermost = len(tiles) - 1
         self.scratch: list[Tensor] = []
         self.partials: list[Tensor] = []
@@ -190,7 +196,8 @@ class _Builder:
         reduced = sorted(axis.number for axis in statement.reduced)
         is_cut = any(tiling.sizes[-1][axis] < self.nest.axes[axis].extent for axis in reduced)
         if not is_cut and not any(
-            loop.axis in statement.reduced and loop.step < loop.axis.extent for loop in loops[:depth]
+            loop.axis in statement.reduced and (loop.step < loop.axis.extent or is_open(loop.axis))
+            for loop in loops[:depth]
         ):
             return direct
 
@@ -241,7 +248,19 @@ class _Builder:
         buffers = tuple(buffer(count * size, part) for part in state)
         self.partials += buffers
 
-        parts = (tuple[Expr, ...](expr.read(b, (within + k * size,)) for b in buffers) for k in range(count))
+        def part(k: int, digits: Sequence[int]) -> tuple[Expr, ...]:
+            """A core whose share lies past the live extent has left nothing."""
+            axes = [self.nest.axes[share.number % len(self.nest.axes)] for share in shares]
+            has_run = [
+                live(a.extent) - self.tiling.share(a.number) * n - 1 for a, n in zip(axes, digits, strict=True)
+            ]
+            nothing = totals.reducer.identity(statement.values[0].dtype)
+            return tuple(
+                expr.guard(has_run, expr.read(b, (within + k * size,)), x)
+                for b, x in zip(buffers, nothing, strict=True)
+            )
+
+        parts = itertools.starmap(part, enumerate(itertools.product(*(range(s.extent) for s in shares))))
         value = totals.reducer.finish(functools.reduce(totals.reducer.merge, parts), statement.values[0].dtype)
         lane = kept[-1] if kept else None
         lanes = (
@@ -252,7 +271,7 @@ class _Builder:
         self.merges.append(
             Pass(
                 origins=dict.fromkeys(kept, Affine()),
-                room={axis: (affine(axis.extent),) for axis in kept},
+                room={axis: _binding([live(axis.extent), affine(axis.extent)]) for axis in kept},
                 loops=tuple(Loop(axis, lanes if axis == lane else 1) for axis in kept),
                 lane=lane,
                 lanes=lanes,

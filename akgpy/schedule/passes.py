@@ -5,10 +5,11 @@ affine in the tile's coordinates, plus the steps of the pass's own loops.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import islpy as isl
 
+from akgpy.fusion.layouts import Pitches
 from akgpy.ir.affine import Affine, Iter
 from akgpy.ir.expr import Expr
 from akgpy.ir.graph import Tensor
@@ -81,6 +82,15 @@ class Pass:
 
 
 @dataclass(frozen=True, eq=False)
+class Opening:
+    """What a routine must know of open extents."""
+
+    symbols: Tensor | None = None  # the buffer with their values
+    pitches: Mapping[Tensor, Pitches] = field(default_factory=dict)
+    parameters: Mapping[Iter, tuple[Affine, ...]] = field(default_factory=dict)  # of its loops, as products
+
+
+@dataclass(frozen=True, eq=False)
 class Routine:
     """What one core does for one loop nest."""
 
@@ -89,3 +99,4 @@ class Routine:
     coordinates: tuple[Iter, ...]  # of the tile; a call in ``loops`` gives the first few
     loops: isl.AstNode
     passes: tuple[Pass, ...]
+    opening: Opening = Opening()

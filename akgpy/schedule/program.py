@@ -10,12 +10,12 @@ from akgpy.fusion.slices import Part, Slices
 from akgpy.ir.dtypes import as_dtype
 from akgpy.ir.graph import Tensor
 from akgpy.ir.statements import buffer
-from akgpy.poly.slices import slice_loops
+from akgpy.poly.slices import live_counts
 from akgpy.poly.tiles import once_each
 from akgpy.schedule.buffers import Buffers, interface, place_buffers
 from akgpy.schedule.launches import Call, Launch, Location, Schedule, SliceLoop, Step
 from akgpy.schedule.nest import NestSchedule, schedule_nest
-from akgpy.schedule.passes import Routine
+from akgpy.schedule.passes import Opening, Routine
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.problem import round_up
 
@@ -46,7 +46,7 @@ def build_schedule(plan: FusionPlan, known: dict[Hashable, NestSchedule] | None 
     known = {} if known is None else known
     groups = plan.setup + plan.groups
     scheduled = {
-        part: _nest(part, plan, known) if isinstance(part, Nest) else _slices(part, known)
+        part: _nest(part, plan, known) if isinstance(part, Nest) else _slices(part, plan, known)
         for group in groups
         for part in group.nests
     }
@@ -78,14 +78,16 @@ def _launch(
 
 def _nest(nest: Nest, plan: FusionPlan, known: dict[Hashable, NestSchedule]) -> _Scheduled:
     outside, key = interface(nest, plan)
+    if (symbols := plan.program.symbols) is not None:
+        outside.append((symbols,))
     if key not in known:
-        known[key] = schedule_nest(nest, outside, plan.machine)
+        known[key] = schedule_nest(nest, outside, plan.machine, Opening(symbols, plan.program.pitches))
     own = known[key]
     buffers = [same[0] for same in outside]
     return _Scheduled(own.work, own.tasks, buffers, own.kept, own.partials, own.scratch, own.setup, own.merge)
 
 
-def _slices(slices: Slices, known: dict[Hashable, NestSchedule]) -> _Scheduled:
+def _slices(slices: Slices, plan: FusionPlan, known: dict[Hashable, NestSchedule]) -> _Scheduled:
     """Each step is a program of its own. They take turns in one arena per core."""
     schedules = [build_schedule(step.plan, known) for step in slices.steps]
     outside = [*slices.sources, *slices.targets]
@@ -103,8 +105,10 @@ def _slices(slices: Slices, known: dict[Hashable, NestSchedule]) -> _Scheduled:
             for k, (step, inner) in enumerate(zip(slices.steps, schedules, strict=True))
         )
 
-    loops = slice_loops([step.domain for step in slices.steps], slices.sharing)
-    work = SliceLoop(loops, steps(lambda s: s.launches), len(slices.shape))
+    work = SliceLoop(slices.loops(), steps(lambda s: s.launches), len(slices.shape))
+    if plan.program.symbols is not None:
+        counts = live_counts([step.counts for step in slices.steps])
+        work = replace(work, counts=counts, symbols=position[plan.program.symbols])
     setup = SliceLoop(once_each(len(schedules)), steps(lambda s: s.setup), 0) if kept else None
     return _Scheduled(work, slices.tasks, outside, list(kept.values()), (), scratch, setup)
 
