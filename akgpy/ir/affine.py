@@ -49,11 +49,13 @@ class Loaded:
     wraps: bool = False  # a negative value counts from the end
     noun: str = "index"  # what the error calls the value
     checked: bool = True  # False where it is in range by construction, or is meant to be clamped
+    failure: str = ""  # the whole message, where the value only stands for a condition
 
     def complaint(self, value: object) -> str:
         """What to tell the user about a value that is out of range."""
         lowest = -self.extent * self.wraps
-        return f"the {self.noun} {value} is out of range; it must be from {lowest} to {self.extent - 1}"
+        allowed = f"from {lowest} to {self.extent - 1}"
+        return self.failure or f"the {self.noun} {value} is out of range; it must be {allowed}"
 
     def __str__(self) -> str:
         return f"loaded({self.value}, {self.extent})"

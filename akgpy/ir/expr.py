@@ -393,3 +393,11 @@ def where(condition: Expr | Region, a: Operand, b: Operand, *, rare: bool = Fals
     if isinstance(condition, Const):
         return yes if condition.value else no
     return yes if yes is no else _node(Select, yes.dtype, (condition, yes, no), key=rare, rare=rare)
+
+
+def required(condition: Expr, value: Expr, failure: str) -> Expr:
+    """``value``. The program ends with the error ``failure`` wherever the condition does not hold."""
+    if isinstance(condition, Const) and condition.value:
+        return value
+    passed = position(affine(Loaded(cast(condition, INT64) - 1, 2, failure=failure))).equals(0)
+    return where(passed, value, cast(value.equals(0), value.dtype))  # any other value would do

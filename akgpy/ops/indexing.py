@@ -11,7 +11,7 @@ from akgpy.ir.expr import Const, Expr, Position
 from akgpy.ir.graph import Compute, Shape, Tensor
 from akgpy.ops import scalars
 from akgpy.ops.core import compute, full, scatter
-from akgpy.ops.elements import broadcast_read, broadcast_shapes, pointwise
+from akgpy.ops.elements import broadcast_read, broadcast_shapes
 
 #: Per axis, one position or a range of them, all in bounds. A None stands for a new axis of extent 1.
 Window = Sequence[int | range | None]
@@ -103,20 +103,23 @@ def take_along_axis(x: Tensor, positions: Tensor, axis: int) -> Tensor:
 def search(table: Tensor, values: Tensor, *, right: bool = False) -> Tensor:
     """How many elements of the sorted ``table`` are below each value, or with ``right`` not above it.
 
-    It is a binary search without branches, one tensor per halving. NaN sorts last.
+    It is a binary search without branches, one tensor per halving. NaN sorts last. A table with
+    several axes is a stack of tables, one for each row of values.
     """
+    length = table.shape[-1]
 
     def below(a: Expr, b: Expr) -> Expr:
         return (a < b) | (scalars.isnan(b) & ~scalars.isnan(a))
 
-    def advance(step: int, count: Expr, value: Expr) -> Expr:
-        entry = table[expr.loaded(count + (step - 1), table.size, checked=False)]
+    def advance(step: int, counts: Tensor, *index: Affine) -> Expr:
+        count, value = counts[index], values[index]
+        entry = table[(*index[: table.ndim - 1], expr.loaded(count + (step - 1), length, checked=False))]
         return expr.where(~below(value, entry) if right else below(entry, value), count + step, count)
 
-    counts, remaining = full(values.shape, 0, INT64), table.size
+    counts, remaining = full(values.shape, 0, INT64), length
     while remaining:  # the answer is from counts to counts + remaining
         step = (remaining + 1) // 2
-        counts, remaining = pointwise(partial(advance, step), counts, values), remaining - step
+        counts, remaining = compute(values.shape, partial(advance, step, counts)), remaining - step
     return counts
 
 

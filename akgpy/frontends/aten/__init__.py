@@ -4,7 +4,17 @@
 has PyTorch spell out what the table lacks. ``lowering`` runs the rules over nodes, for values of ``symbols``.
 """
 
-from akgpy.frontends.aten import creation, indexing, layers, pointwise, reductions, shapes
+from akgpy.frontends.aten import (
+    creation,
+    embeddings,
+    indexing,
+    layers,
+    ordering,
+    pointwise,
+    randomness,
+    reductions,
+    shapes,
+)
 from akgpy.frontends.aten.decompositions import decompositions
 from akgpy.frontends.aten.lowering import Lowering, obstacle
 
@@ -12,10 +22,13 @@ __all__ = [
     "Lowering",
     "creation",
     "decompositions",
+    "embeddings",
     "indexing",
     "layers",
     "obstacle",
+    "ordering",
     "pointwise",
+    "randomness",
     "reductions",
     "shapes",
 ]

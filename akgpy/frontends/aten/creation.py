@@ -3,6 +3,7 @@
 from typing import Any
 
 from akgpy import ops
+from akgpy.errors import AkgError
 from akgpy.frontends.aten.rules import Call, aten, converted, prims, rule
 from akgpy.ir import dtypes, expr
 from akgpy.ir.dtypes import FLOAT64, INT64
@@ -19,7 +20,15 @@ def _scalar(call: Call, value: Any, **_: Any) -> Tensor:
     return converted(value, call.dtype)
 
 
-@rule(aten.empty.memory_format, aten.empty_strided, aten.empty_permuted, aten.empty_like, aten.zeros.default)
+@rule(
+    aten.empty.memory_format,
+    aten.empty_strided,
+    aten.empty_permuted,
+    aten.empty_like,
+    aten.new_empty_strided,
+    aten.zeros.default,
+    aten._efficientzerotensor,
+)
 def _empty(call: Call, *_: Any, **__: Any) -> Tensor:
     return ops.full(call.shape, 0, call.dtype)
 
@@ -28,6 +37,8 @@ def _empty(call: Call, *_: Any, **__: Any) -> Tensor:
 def _arange(call: Call, start: Any, _: Any, step: Any = 1, **__: Any) -> Tensor:
     if dtypes.kind(call.dtype) == "f":
         return ops.compute(call.shape, lambda i: expr.as_expr(i, FLOAT64) * step + start)
+    if any(n != int(n) for n in (start, step)):
+        raise AkgError("it counts integers in fractions")
     return ops.compute(call.shape, lambda i: expr.as_expr(i * int(step) + int(start), INT64))
 
 

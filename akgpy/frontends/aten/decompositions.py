@@ -6,6 +6,7 @@ from typing import Any
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from akgpy.frontends.aten.rules import RULES, aten
+from akgpy.frontends.aten.spellings import SPELLINGS
 
 _BEYOND_THE_CORE = (
     aten._adaptive_avg_pool2d,
@@ -17,12 +18,27 @@ _BEYOND_THE_CORE = (
     aten.max_pool2d_with_indices_backward,
     aten.native_dropout_backward,
     aten.native_group_norm,
-    aten.nll_loss_backward,
     aten.nll_loss_forward,
+    aten._addmm_activation,
+    aten.addmv,
+    aten.dist,
+    aten.elu,
+    aten.narrow_copy,
+    aten.permute_copy,
+    aten.polar,
+    aten.rrelu_with_noise_backward,
+    aten.tril_indices,
+    aten.triu_indices,
+    aten.unbind_copy,
+    aten.upsample_bicubic2d,
+    aten.upsample_bilinear2d,
+    aten.upsample_nearest2d,
+    aten.upsample_trilinear3d,
+    aten.view_copy,
 )
 
 
 @functools.cache
 def decompositions() -> dict[Any, Any]:
-    table = dict(core_aten_decompositions()) | get_decompositions(_BEYOND_THE_CORE)
+    table = dict(core_aten_decompositions()) | get_decompositions(_BEYOND_THE_CORE) | SPELLINGS
     return {operator: how for operator, how in table.items() if operator not in RULES}

@@ -1,21 +1,33 @@
 """Reads and writes through tensors of indices."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from akgpy import ops
 from akgpy.errors import AkgError
-from akgpy.frontends.aten.rules import Call, aten, axis_of, converted, rule
+from akgpy.frontends.aten.rules import (
+    Call,
+    applied,
+    aten,
+    axis_of,
+    converted,
+    flat,
+    rule,
+    truth,
+    widened,
+    with_an_axis,
+)
 from akgpy.ir import dtypes, expr
 from akgpy.ir.affine import Affine
-from akgpy.ir.dtypes import BOOL
+from akgpy.ir.dtypes import BOOL, INT64
 from akgpy.ir.expr import Expr
 from akgpy.ir.graph import Tensor
-from akgpy.ops import indexing
+from akgpy.ir.reducers import MIN, SUM, Fold
+from akgpy.ops import indexing, scans
 
-
-def _with_an_axis(x: Tensor) -> Tensor:
-    return x if x.ndim else ops.reshape(x, (1,))
+_COMBINERS = {"amax": "max", "amin": "min", "prod": "mul", "multiply": "mul"}
+_COMBINERS |= dict.fromkeys(("add", "sum", "mean"), "add")
 
 
 def _taken(x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -34,7 +46,7 @@ def _embedding(_: Call, table: Tensor, indices: Tensor, *__: Any) -> Tensor:
 
 @rule(aten.index_select.default)
 def _index_select(_: Call, x: Tensor, dim: int, indices: Tensor) -> Tensor:
-    return _taken(_with_an_axis(x), indices, axis_of(x, dim))
+    return _taken(with_an_axis(x), indices, axis_of(x, dim))
 
 
 def _along(x: Tensor, axis: int, indices: Tensor, index: Sequence[Affine]) -> tuple[Affine, ...]:
@@ -45,38 +57,99 @@ def _along(x: Tensor, axis: int, indices: Tensor, index: Sequence[Affine]) -> tu
 def _gather(_: Call, x: Tensor, dim: int, indices: Tensor, sparse_grad: bool = False) -> Tensor:
     if not indices.size:
         return indices
-    axis, x, indices = axis_of(x, dim), _with_an_axis(x), _with_an_axis(indices)
+    axis, x, indices = axis_of(x, dim), with_an_axis(x), with_an_axis(indices)
     return ops.compute(indices.shape, lambda *index: x[_along(x, axis, indices, index)])
 
 
-def scattered(x: Tensor, dim: int, indices: Tensor, source: Any, combiner: str | None) -> Tensor:
+def _combiner(x: Tensor, reduce: str | None) -> str | None:
+    primitive = _COMBINERS[reduce] if reduce else None
+    return {"add": "or", "mul": "and"}.get(primitive or "", primitive) if x.dtype == BOOL else primitive
+
+
+def _scattered(
+    x: Tensor, dim: int, indices: Tensor, source: Any, reduce: str | None = None, include_self: bool = True
+) -> Tensor:
     if not indices.size:
         return x
-    axis, x, indices, source = (
-        axis_of(x, dim),
-        _with_an_axis(x),
-        _with_an_axis(indices),
-        converted(source, x.dtype),
-    )
+    axis, combiner, source = axis_of(x, dim), _combiner(x, reduce), converted(source, x.dtype)
+    x, indices = with_an_axis(x), with_an_axis(indices)
 
-    def write(*index: Affine) -> tuple[Sequence[Affine], Expr]:
-        return _along(x, axis, indices, index), source[index if source.ndim else ()]
+    def written(base: Tensor, values: Tensor, combiner: str | None) -> Tensor:
+        def write(*index: Affine) -> tuple[Sequence[Affine], Expr]:
+            return _along(x, axis, indices, index), values[index if values.ndim else ()]
 
-    return ops.scatter(x, indices.shape, write, combiner)
+        return ops.scatter(base, indices.shape, write, combiner)
+
+    if combiner is None:
+        return written(x, source, None)
+    counts = written(ops.full(x.shape, include_self, INT64), converted(1, INT64), "add")
+    if not include_self:
+        (nothing,) = Fold(combiner).identity(x.dtype)
+        x = ops.pointwise(lambda old, count: expr.where(count > 0, nothing, old), x, counts)
+    result = written(widened(x), widened(source), combiner)
+    if reduce != "mean":
+        return result
+    divide = Expr.__truediv__ if dtypes.kind(x.dtype) in "fc" else Expr.__floordiv__
+    return ops.pointwise(lambda s, n: divide(s, expr.apply("max", n, 1).astype(s.dtype)), result, counts)
 
 
-def _adding(x: Tensor) -> str:
-    return "or" if x.dtype == BOOL else "add"
+@rule(aten.scatter, aten.scatter_reduce)
+def _scatter(_: Call, *arguments: Any, **options: Any) -> Tensor:
+    return _scattered(*arguments, **options)
 
 
-@rule(aten.scatter.src, aten.scatter.value)
-def _scatter(_: Call, x: Tensor, dim: int, indices: Tensor, source: Any) -> Tensor:
-    return scattered(x, dim, indices, source, None)
-
-
-@rule(aten.scatter_add.default)
+@rule(aten.scatter_add)
 def _scatter_add(_: Call, x: Tensor, dim: int, indices: Tensor, source: Tensor) -> Tensor:
-    return scattered(x, dim, indices, source, _adding(x))
+    return _scattered(x, dim, indices, source, "add")
+
+
+@rule(aten.index_copy, aten.index_reduce)
+def _index_reduce(
+    _: Call, x: Tensor, dim: int, indices: Tensor, source: Tensor, *how: Any, **options: Any
+) -> Tensor:
+    axis, indices = axis_of(x, dim), flat(indices)
+    shape = (*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
+    spread = ops.compute(shape, lambda *index: indices[index[axis]])
+    return _scattered(x, dim, spread, ops.reshape(source, shape), *how, **options)
+
+
+@rule(aten.index_add)
+def _index_add(call: Call, x: Tensor, dim: int, indices: Tensor, source: Tensor, alpha: Any = 1) -> Tensor:
+    scaled = source if alpha == 1 else applied(Expr.__mul__, x.dtype, source, alpha)
+    return _index_reduce(call, x, dim, indices, scaled, "add")
+
+
+@rule(aten.put)
+def _put(_: Call, x: Tensor, indices: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    combiner = _combiner(x, "add") if accumulate else None
+    return ops.reshape(indexing.put(flat(x), [flat(indices)], flat(source), combiner), x.shape)
+
+
+@rule(aten.masked_fill)
+def _masked_fill(_: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return ops.where(truth(mask), converted(value, x.dtype), x)
+
+
+@rule(aten.masked_scatter)
+def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = (flat(ops.broadcast_to(t, call.shape)) for t in (x, mask))
+    before, source = scans.scan(converted(mask, INT64), "add", 0, exclusive=True), flat(source)
+
+    def element(i: Affine) -> Expr:
+        at = expr.loaded(expr.where(mask[i], before[i], 0), source.size, noun="position in the source")
+        return expr.where(mask[i], source[at], x[i])
+
+    return ops.reshape(ops.compute(x.shape, element), call.shape)
+
+
+@rule(aten.repeat_interleave.Tensor)
+def _repeated_positions(call: Call, counts: Tensor, output_size: int) -> Tensor:
+    ends = scans.scan(converted(counts, INT64), "add", 0)
+    found = indexing.search(ends, ops.compute(call.shape, expr.position), right=True)
+    total, least = ops.reduce(converted(counts, INT64), SUM, [0]), ops.reduce(counts, MIN, [0])
+    fits = total[()].equals(output_size) & (least[()] >= 0)
+    failure = "the repeats must not be negative, and must add up to output_size"
+    return ops.pointwise(lambda at: expr.required(fits, at, failure), found)
 
 
 def _per_axis(x: Tensor, indices: Sequence[Tensor | None]) -> indexing.Indices:
@@ -94,5 +167,20 @@ def _index(_: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
 def _index_put(
     _: Call, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
-    combiner = _adding(x) if accumulate else None
-    return indexing.put(x, _per_axis(x, indices), converted(values, x.dtype), combiner)
+    combiner, values = _combiner(x, "add") if accumulate else None, converted(values, x.dtype)
+    given = [(axis, i) for axis, i in enumerate(indices) if i is not None]
+    if len(given) == 1 and given[0][1].dtype == BOOL:
+        ((axis, mask),) = given
+        inner = x.ndim - axis - mask.ndim
+        if math.prod(values.shape[: max(values.ndim - inner, 0)]) == 1:  # the same for each chosen position
+            values = ops.reshape(values, values.shape[max(values.ndim - inner, 0) :])
+            new = ops.elementwise(combiner, x, values) if combiner else values
+            return ops.where(ops.reshape(mask, mask.shape + (1,) * inner), new, x)
+    per_axis = _per_axis(x, indices)
+    rank = indexing.gather(x, per_axis).ndim
+    values = ops.reshape(values, values.shape[max(values.ndim - rank, 0) :])
+    return (
+        indexing.put(widened(x), per_axis, widened(values), combiner)
+        if combiner
+        else indexing.put(x, per_axis, values)
+    )

@@ -42,7 +42,7 @@ class Lowering:
         wanted = tuple(None if x is None else self.type_of(x) for x in (example if several else [example]))
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self._argument)
         with ops.origin(node.name):
-            results = RULES[node.target](Call(node, wanted, self._random), *args, **kwargs)
+            results = RULES[node.target](Call(node, wanted, self._random, self.values), *args, **kwargs)
             fitted = [*map(_fitted, results if several else [results], wanted)]
         self.tensors[node] = fitted if several else fitted[0]
 

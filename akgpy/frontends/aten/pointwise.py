@@ -8,17 +8,17 @@ from typing import Any
 import torch
 
 from akgpy import ops
-from akgpy.frontends.aten.rules import Call, aten, converted, dtype_of, prims, rule, truth, working
+from akgpy.frontends.aten.rules import Call, applied, aten, converted, dtype_of, prims, rule, truth, working
 from akgpy.ir import dtypes
-from akgpy.ir.dtypes import BOOL
-from akgpy.ir.expr import Expr, apply, where
+from akgpy.ir.dtypes import BOOL, DType
+from akgpy.ir.expr import Const, Expr, apply, cast, required, where
 from akgpy.ir.graph import Tensor
 from akgpy.ops import scalars
 
 
 def mapped(call: Call, function: Callable[..., Expr], *operands: Any) -> Tensor:
     """``function`` of the operands' elements, in the type that the result is computed in."""
-    return ops.pointwise(function, *(converted(x, working(call.dtype)) for x in operands))
+    return applied(function, working(call.dtype), *operands)
 
 
 def by_element(function: Callable[..., Expr], *operators: Any) -> None:
@@ -37,6 +37,41 @@ def _rounding(primitive: str, x: Expr) -> Expr:
     return apply(primitive, x) if dtypes.kind(x.dtype) == "f" else x
 
 
+def _sign(x: Expr) -> Expr:
+    """That of NaN is 0."""
+    return x if x.dtype == BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+
+
+def _divisor(b: Expr) -> Expr:
+    return b if dtypes.kind(b.dtype) in "fc" else required(~b.equals(0), b, "an integer is divided by zero")
+
+
+def _truncated_quotient(a: Expr, b: Expr) -> Expr:
+    return apply("trunc", a / b) if dtypes.kind(a.dtype) == "f" else (a - apply("fmod", a, b)) // b
+
+
+def _remainder(a: Expr, b: Expr) -> Expr:
+    """Unlike Python's, a zero keeps the sign of the dividend."""
+    if dtypes.kind(a.dtype) != "f":
+        return a % _divisor(b)
+    rest = apply("fmod", a, b)
+    return where(~rest.equals(0) & ((b < 0) ^ (rest < 0)), rest + b, rest)
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    """An integer to a negative power is truncated."""
+    if dtypes.kind(base.dtype) != "i" or (isinstance(exponent, Const) and exponent.value >= 0):
+        return scalars.power(base, exponent)
+    inverse = where(abs(base).equals(1), where((exponent & 1).equals(1), base, 1), 0)
+    return where(exponent < 0, inverse, base ** apply("max", exponent, 0))
+
+
+def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
+    return where(abs(weight) < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight))
+
+
+for _name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "hypot"):
+    by_element(functools.partial(apply, _name), getattr(aten, _name).default)
 for _name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "erf", "erfc", "sigmoid", "neg"):
     by_element(functools.partial(apply, _name), getattr(aten, _name).default)
 for _name in ("floor", "ceil", "trunc"):
@@ -56,7 +91,73 @@ by_element(lambda x: apply("max", 0, x), aten.relu)
 by_element(lambda x: x * apply("sigmoid", x), aten.silu)
 by_element(functools.partial(apply, "max"), aten.maximum, aten.clamp_min)
 by_element(functools.partial(apply, "min"), aten.minimum, aten.clamp_max)
-by_element(scalars.power, aten.pow.Tensor_Scalar)
+by_element(_power, aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+by_element(_sign, aten.sign)
+by_element(_lerp, aten.lerp)
+by_element(_remainder, aten.remainder)
+by_element(lambda a, b: apply("fmod", a, _divisor(b)), aten.fmod)
+by_element(lambda a, b: scalars.floor_divide(a, _divisor(b)), aten.floor_divide)
+by_element(functools.partial(_rounding, "rint"), aten.round.default)
+by_element(functools.partial(apply, "copysign"), aten.copysign)
+by_element(functools.partial(apply, "shl"), aten.bitwise_left_shift, aten.__lshift__)
+by_element(functools.partial(apply, "shr"), aten.bitwise_right_shift, aten.__rshift__)
+by_element(scalars.fmax, aten.fmax)
+by_element(scalars.fmin, aten.fmin)
+by_element(scalars.conjugate, aten._conj_physical, aten.conj_physical)
+by_element(scalars.logaddexp, aten.logaddexp)
+by_element(functools.partial(scalars.logaddexp, base=2), aten.logaddexp2)
+rule(aten.nextafter)(lambda call, a, b: applied(functools.partial(apply, "nextafter"), call.dtype, a, b))
+rule(aten.complex)(lambda _, real, imaginary: ops.elementwise("complex", real, imaginary))
+
+_QUOTIENTS = {None: Expr.__truediv__, "floor": scalars.floor_divide, "trunc": _truncated_quotient}
+
+
+@rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def _quotient(call: Call, a: Any, b: Any, rounding_mode: str | None) -> Tensor:
+    if rounding_mode == "trunc" and dtypes.is_half(call.dtype) and isinstance(b, Tensor) and b.size > 1:
+        return ops.elementwise("trunc", converted(mapped(call, Expr.__truediv__, a, b), call.dtype))
+    return mapped(call, lambda a, b: _QUOTIENTS[rounding_mode](a, _divisor(b)), a, b)
+
+
+@rule(aten.round.decimals)
+def _round(call: Call, x: Tensor, decimals: int) -> Tensor:
+    if decimals < 0:
+        return mapped(call, lambda x, unit: apply("rint", x / unit) * unit, x, 10.0 ** min(-decimals, 308))
+    return mapped(call, lambda x, unit: apply("rint", x * unit) / unit, x, 10.0 ** min(decimals, 308))
+
+
+@rule(aten.ldexp.Tensor)
+def _ldexp(call: Call, x: Tensor, exponent: Tensor) -> Tensor:
+    if dtypes.kind(exponent.dtype) in "iu" and dtypes.kind(x.dtype) == "f":
+        return ops.pointwise(scalars.ldexp, x, exponent)
+    return mapped(call, lambda x, two, exponent: x * _power(two, exponent), x, 2, exponent)
+
+
+@rule(aten.signbit)
+def _signbit(_: Call, x: Tensor) -> Tensor:
+    return ops.pointwise(scalars.signbit if dtypes.kind(x.dtype) == "f" else lambda x: x < 0, x)
+
+
+@rule(aten.angle)
+def _angle(call: Call, x: Tensor) -> Tensor:
+    if dtypes.kind(x.dtype) == "c":
+        return ops.pointwise(lambda z: apply("atan2", scalars.imag(z), scalars.real(z)), x)
+    return mapped(call, lambda x: where(scalars.isnan(x), x, cast(x < 0, x.dtype) * math.pi), x)
+
+
+@rule(aten.addcmul)
+def _product_added(call: Call, x: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> Tensor:
+    return mapped(call, lambda x, a, b, k: x + k * a * b, x, a, b, value)
+
+
+@rule(aten.addcdiv)
+def _quotient_added(call: Call, x: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> Tensor:
+    return mapped(call, lambda x, a, b, k: x + k * a / b, x, a, b, value)
+
+
+@rule(aten.hardtanh)
+def _hardtanh(call: Call, x: Tensor, min_val: Any = -1, max_val: Any = 1) -> Tensor:
+    return _clamp(call, x, min_val, max_val)
 
 
 @rule(aten.abs)
@@ -89,9 +190,14 @@ def _gelu(call: Call, x: Tensor, approximate: str = "none") -> Tensor:
     return mapped(call, lambda x: x * apply("sigmoid", x * (slope + slope * 0.044715 * (x * x))), x)
 
 
+def common_dtype(call: Call, *operands: Any) -> DType:
+    """What the first two arguments are promoted to."""
+    examples = (call.example(k) if isinstance(x, Tensor) else x for k, x in enumerate(operands))
+    return dtype_of(torch.result_type(*examples))
+
+
 def _compared(function: Callable[[Expr, Expr], Expr], call: Call, a: Any, b: Any) -> Tensor:
-    common = dtype_of(torch.result_type(call.example(0), b if not isinstance(b, Tensor) else call.example(1)))
-    return ops.pointwise(function, converted(a, common), converted(b, common))
+    return applied(function, common_dtype(call, a, b), a, b)
 
 
 _COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {

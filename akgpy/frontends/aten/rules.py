@@ -13,8 +13,9 @@ import torch
 
 from akgpy import ops
 from akgpy.errors import AkgError
+from akgpy.frontends.aten.symbols import Values
 from akgpy.ir import dtypes, expr
-from akgpy.ir.dtypes import BOOL, FLOAT32, DType
+from akgpy.ir.dtypes import BOOL, FLOAT32, INT64, DType
 from akgpy.ir.graph import Shape, Tensor
 from akgpy.ops.movement import checked_axes, checked_axis
 
@@ -36,6 +37,7 @@ class Call:
     node: Any
     results: tuple[Type | None, ...]  # as PyTorch has worked them out
     random: Callable[[], tuple[Tensor, int]]  # the seed, and a stream that nothing else uses
+    values: Values
 
     @property
     def shape(self) -> Shape:
@@ -88,9 +90,33 @@ def working(dtype: DType) -> DType:
 
 def converted(value: Any, dtype: DType) -> Tensor:
     """A tensor or a number as a tensor of ``dtype``."""
-    if isinstance(value, Tensor):
-        return value if value.dtype == dtype else ops.cast(value, dtype)
-    return ops.compute((), lambda: expr.cast(expr.as_expr(value), dtype))
+    if not isinstance(value, Tensor):
+        return ops.compute((), lambda: number(value, dtype))
+    if dtypes.kind(value.dtype) in "fc" and dtypes.kind(dtype) in "iu" and dtype.itemsize < 4:
+        value = ops.cast(value, INT64)  # so that it wraps
+    return value if value.dtype == dtype else ops.cast(value, dtype)
+
+
+def number(value: Any, dtype: DType) -> expr.Expr:
+    return expr.cast(expr.as_expr(value), dtype)
+
+
+def applied(function: Callable[..., expr.Expr], dtype: DType, *operands: Any) -> Tensor:
+    """``function`` of the elements of tensors, and of numbers, all converted to ``dtype``."""
+
+    def element(*values: expr.Expr) -> expr.Expr:
+        given = iter(values)
+        return function(*(next(given) if isinstance(x, Tensor) else number(x, dtype) for x in operands))
+
+    return ops.pointwise(element, *(converted(x, dtype) for x in operands if isinstance(x, Tensor)))
+
+
+def with_an_axis(x: Tensor) -> Tensor:
+    return x if x.ndim else ops.reshape(x, (1,))
+
+
+def flat(x: Tensor) -> Tensor:
+    return ops.reshape(x, (x.size,))
 
 
 def widened(x: Tensor) -> Tensor:
