@@ -5,11 +5,11 @@ import math
 
 import pytest
 import torch
-from aten_checks import agrees, compiled, seeded  # noqa: F401
 from torch import nn
 from torch.nn import functional
 
 import akgpy
+from aten_checks import agrees, compiled, seeded  # noqa: F401
 
 
 def test_embeddings_and_their_gradients():
@@ -79,7 +79,11 @@ def test_dropout_is_seeded_fresh_and_the_same_backwards():
 
 def test_equal_draws_in_a_training_graph_are_independent():
     def noise(x):
-        draws = torch.randn_like, lambda x: torch.randint_like(x, 1000), lambda x: torch.empty_like(x).uniform_()
+        draws = (
+            torch.randn_like,
+            lambda x: torch.randint_like(x, 1000),
+            lambda x: torch.empty_like(x).uniform_(),
+        )
         return [x * (draw(x) - draw(x)) for draw in draws]
 
     for difference in compiled(noise)(torch.ones(1000, requires_grad=True)):
@@ -116,7 +120,7 @@ def test_writes_through_views():
         x[x > 1] = 0.5
         y.T[at] = x[:2, :3]
         z = x * 2
-        z.view(-1).unfold(0, 2, 5).neg_()
+        z.view(-1)[3::5].neg_()
         z.as_strided((2, 2), (7, 2), 1).add_(1)
         return x[2], z, y.index_add_(1, at, x[:3, :2], alpha=2)
 
@@ -144,7 +148,6 @@ def test_optimiser_steps_under_a_changing_rate(kind, options):
             model(x).square().sum().backward()
             step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
-    print(akgpy.torch_report())
     assert akgpy.torch_report()
 
 

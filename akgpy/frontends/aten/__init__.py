@@ -14,6 +14,7 @@ from akgpy.frontends.aten import (
     randomness,
     reductions,
     shapes,
+    windows,
 )
 from akgpy.frontends.aten.decompositions import decompositions
 from akgpy.frontends.aten.lowering import Lowering, obstacle
@@ -31,4 +32,5 @@ __all__ = [
     "randomness",
     "reductions",
     "shapes",
+    "windows",
 ]

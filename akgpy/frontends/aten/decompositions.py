@@ -9,7 +9,6 @@ from akgpy.frontends.aten.rules import RULES, aten
 from akgpy.frontends.aten.spellings import SPELLINGS
 
 _BEYOND_THE_CORE = (
-    aten._adaptive_avg_pool2d,
     aten._log_softmax_backward_data,
     aten._softmax_backward_data,
     aten.embedding_dense_backward,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._inductor import inductor_prims
 
 from akgpy import ops
 from akgpy.frontends.aten.rules import Call, applied, aten, converted, dtype_of, prims, rule, truth, working
@@ -13,7 +14,7 @@ from akgpy.ir import dtypes
 from akgpy.ir.dtypes import BOOL, DType
 from akgpy.ir.expr import Const, Expr, apply, cast, required, where
 from akgpy.ir.graph import Tensor
-from akgpy.ops import scalars
+from akgpy.ops import scalars, special
 
 
 def mapped(call: Call, function: Callable[..., Expr], *operands: Any) -> Tensor:
@@ -92,6 +93,12 @@ by_element(lambda x: x * apply("sigmoid", x), aten.silu)
 by_element(functools.partial(apply, "max"), aten.maximum, aten.clamp_min)
 by_element(functools.partial(apply, "min"), aten.minimum, aten.clamp_max)
 by_element(_power, aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+by_element(lambda a, b, c: _add(_multiply(a, b), c), inductor_prims.fma)  # Dynamo writes it for addcmul_
+by_element(special.log_gamma, aten.lgamma.default)
+by_element(special.digamma, aten.digamma)
+by_element(special.inverse_erf, aten.erfinv)
+by_element(special.normal_quantile, aten.special_ndtri)
+by_element(special.scaled_erfc, aten.special_erfcx)
 by_element(_sign, aten.sign)
 by_element(_lerp, aten.lerp)
 by_element(_remainder, aten.remainder)

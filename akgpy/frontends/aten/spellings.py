@@ -153,3 +153,23 @@ def _renormalised(table: Any, indices: Any, most: float, order: float) -> Any:
     )
     norms = torch.linalg.vector_norm(table, order, 1, keepdim=True)
     return torch.where(is_used[:, None] & (norms > most), table * (most / (norms + 1e-7)), table)
+
+
+@_spelling(aten.replication_pad1d_backward, aten.replication_pad2d_backward, aten.replication_pad3d_backward)
+def _edges_backward(gradient: Any, x: Any, pad: list[int]) -> Any:
+    for back, before in enumerate(pad[::2], 1):
+        sources = (torch.arange(gradient.shape[-back], device=x.device) - before).clamp(0, x.shape[-back] - 1)
+        zeros = gradient.new_zeros((*gradient.shape[:-back], *x.shape[-back:]))
+        gradient = zeros.index_add(-back, sources, gradient)
+    return gradient
+
+
+def _to_peaks(rank: int, gradient: Any, x: Any, *others: Any) -> Any:
+    zeros = x.new_zeros(x.shape).flatten(-rank)
+    return zeros.scatter_add(-1, others[-1].flatten(-rank), gradient.flatten(-rank)).view(x.shape)
+
+
+_spelling(aten.adaptive_max_pool2d_backward)(functools.partial(_to_peaks, 2))
+_spelling(aten.adaptive_max_pool3d_backward, aten.max_pool3d_with_indices_backward)(
+    functools.partial(_to_peaks, 3)
+)
