@@ -14,15 +14,16 @@ from dataclasses import dataclass
 
 from akgpy.fusion.reasons import Cause, Reason
 from akgpy.ir import walk
-from akgpy.ir.affine import affine
+from akgpy.ir.affine import affine, dot
 from akgpy.ir.expr import Cast, Const, Expr, Guard, Read
-from akgpy.ir.graph import Compute, Graph, Scatter, Tensor
+from akgpy.ir.graph import Compute, Graph, Scatter, Tensor, row_major
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.timing import NEST_SECONDS
 
 _HIDDEN_WORK = 8  # instructions per vector that cost nothing while a kernel waits for memory
 _RELOADING_WORK = 2  # what a stored value costs in place of its work
 _HOISTED_WORK = 200  # a single value is computed outside all loops, so only its code counts
+_USES_PER_PACKING = 128
 _MOST_PLACES = 16
 _MOST_SOURCES = 64
 _NOT_STORED = (Cause.USED_ONCE, Cause.ONE_VALUE, Cause.VIEW, Cause.RECOMPUTING_PAYS)
@@ -74,18 +75,22 @@ def stored_tensors(
         elif isinstance(how, Compute):
             if tensor in stored:
                 reasons[tensor] = Reason(Cause.REDUCTION if how.reducer else Cause.RESULT)
-            elif _only_repeats(tensor, own) or _is_padded_by_copies(
+            elif _is_better_a_view(tensor, own) or _is_padded_by_copies(
                 tensor, cones[tensor], own.values(), machine
             ):
                 reasons[tensor] = Reason(Cause.VIEW)
             elif tensor in fixed and _is_worth_folding(tensor, cones[tensor], own.values(), fixed):
                 reasons[tensor] = Reason(Cause.CONSTANT)
+            elif _is_packed_often(tensor, cones[tensor], own.values(), machine) and _follows_a_nest(
+                tensor, cones[tensor], fixed
+            ):
+                reasons[tensor] = Reason(Cause.FACTOR)
             else:
                 reasons[tensor] = _weighed(tensor, cones[tensor], own.values(), machine)
             if reasons[tensor].cause not in _NOT_STORED:
                 stored.add(tensor)
         if tensor in stored:
-            own = {number(tensor): _Place(tensor, math.prod(axis.extent for axis in tensor.domain))}
+            own = {number(tensor): _Place(tensor, _points(tensor))}
         everywhere = set(walk.unguarded_nodes(tensor.expressions))
         reads = walk.reads(tensor.expressions)
         # The factors of a contraction are packed, and so computed about once however often they are used.
@@ -102,11 +107,30 @@ def stored_tensors(
     return stored, reasons
 
 
-def _only_repeats(tensor: Tensor, places: Collection[int]) -> bool:
-    """Whether it is a view larger than its source, such as sliding windows. That source is better stored."""
+def _is_better_a_view(tensor: Tensor, places: Collection[int]) -> bool:
+    """Whether its source is better stored: it is a reshape, or larger than that, as sliding windows are."""
     (value, *_) = tensor.expressions
-    is_view = isinstance(value, Read) and not value.operands
-    return is_view and tensor.size > tensor.operands[0].size and len(places) <= _MOST_PLACES
+    if not isinstance(value, Read) or value.operands or len(places) > _MOST_PLACES:
+        return False
+    source, points = value.tensor, tuple(map(affine, tensor.axes))
+    keeps_order = dot(value.affines, row_major(source.shape)) == dot(points, row_major(tensor.shape))
+    return tensor.size > source.size or (tensor.size == source.size and keeps_order)
+
+
+def _is_packed_often(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> bool:
+    """Whether it is a computed factor with more uses than one block of a CPU's contraction serves."""
+    uses = (_points(place.root) // tensor.size for place in places if place.in_factor)
+    return machine.staging is None and cone.work > 0 and max(uses, default=0) >= _USES_PER_PACKING
+
+
+def _follows_a_nest(tensor: Tensor, cone: _Cone, fixed: Collection[Tensor]) -> bool:
+    """Whether a nest that is needed anyway has its operands at hand, and could store it as it ends."""
+    made = [source for source in cone.sources if isinstance(source.definition, Compute) and source not in fixed]
+    return any(source.size == tensor.size or _points(source) == tensor.size for source in made)
+
+
+def _points(tensor: Tensor) -> int:
+    return math.prod(axis.extent for axis in tensor.domain)
 
 
 def _is_padded_by_copies(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> bool:

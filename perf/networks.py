@@ -143,7 +143,8 @@ def line(name, record):
         f"{backend} {seconds:.1f} s" for backend, seconds in record["compile_seconds"].items()
     )
     tracking = f"; the loss is within {record['drift']:.1e} of eager" if "drift" in record else ""
-    return f"{harness.case_line(name, record['seconds'])}: {record['share']:.1%} ours; compiled by {compiling}{tracking}"
+    speed = harness.case_line(name, record["seconds"])
+    return f"{speed}: {record['share']:.1%} ours; compiled by {compiling}{tracking}"
 
 
 def main():
@@ -159,9 +160,7 @@ def main():
 
     figures, faults = {}, {}
     for mode in options.modes:
-        print(
-            f"\n{mode}: our time, peers' over ours, the share of the arithmetic in our kernels, and compile times"
-        )
+        print(f"\n{mode}: our time, peers' over ours, our share of the arithmetic, and compile times")
         records = {}
         for name in options.only:
             try:

@@ -112,7 +112,7 @@ def test_a_profile_has_each_kernel_of_each_call():
     assert np.array_equal(results[-1], program(*arrays)[0])
     assert sorted((kernel.kernel, kernel.calls) for kernel in profile.kernels) == [(0, 3), (1, 3), (2, 3)]
     assert all(0 < kernel.seconds < elapsed for kernel in profile.kernels)
-    assert all(any("tanh" in name for name in kernel.operators) for kernel in profile.kernels)
+    assert all(any("test_large_programs.py" in name for name in kernel.operators) for kernel in profile.kernels)
     assert len(str(profile).splitlines()) == 4 and "1 of layers" in str(profile)
 
 

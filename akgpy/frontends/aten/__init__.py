@@ -5,10 +5,12 @@ has PyTorch spell out what the table lacks. ``lowering`` runs the rules over nod
 """
 
 from akgpy.frontends.aten import (
+    attention,
     creation,
     embeddings,
     indexing,
     layers,
+    norms,
     ordering,
     pointwise,
     randomness,
@@ -21,11 +23,13 @@ from akgpy.frontends.aten.lowering import Lowering, obstacle
 
 __all__ = [
     "Lowering",
+    "attention",
     "creation",
     "decompositions",
     "embeddings",
     "indexing",
     "layers",
+    "norms",
     "obstacle",
     "ordering",
     "pointwise",
