@@ -120,7 +120,8 @@ def _is_better_a_view(tensor: Tensor, places: Collection[int]) -> bool:
 def _is_packed_often(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> bool:
     """Whether it is a computed factor with more uses than one block of a CPU's contraction serves."""
     uses = (_points(place.root) // tensor.size for place in places if place.in_factor)
-    return machine.staging is None and cone.work > 0 and max(uses, default=0) >= _USES_PER_PACKING
+    is_computed = cone.work > 0 and not isinstance(tensor.expressions[0], Read)
+    return machine.staging is None and is_computed and max(uses, default=0) >= _USES_PER_PACKING
 
 
 def _follows_a_nest(tensor: Tensor, cone: _Cone, fixed: Collection[Tensor]) -> bool:

@@ -98,7 +98,7 @@ def test_a_chain_is_one_kernel_with_little_scratch(name):
 
 
 def test_products_stay_apart_where_each_slice_would_fetch_large_weights_again():
-    assert len(parts(planned(perceptron, (256, 2048), (2048, 8192), (8192, 2048)))) == 2
+    assert not is_sliced(planned(perceptron, (256, 2048), (2048, 8192), (8192, 2048)))
 
 
 def test_an_input_that_a_chain_overwrites_is_read_as_it_was():

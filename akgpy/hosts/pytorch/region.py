@@ -14,7 +14,7 @@ from akgpy.frontends.aten.rules import dtype_of
 from akgpy.frontends.aten.symbols import Symbols, Values, names_in
 from akgpy.hosts.pytorch import weights
 from akgpy.hosts.pytorch.memory import Layout, Order, array_at, dense_strides, order_of, tensor_of
-from akgpy.hosts.pytorch.stages import Node, Settings, Stage
+from akgpy.hosts.pytorch.stages import Node, Settings, Stage, is_view
 from akgpy.ir.dtypes import Array, DType
 from akgpy.ir.graph import Graph, Shape
 from akgpy.pipeline import compile_family
@@ -80,16 +80,12 @@ class Region:
         self._weights = [k for k, node in enumerate(self.inputs) if node in constant]
         names = set[str]().union(*(names_in(node.meta.get("val")) for node in (*sources, *every)))
         self._limits = {name: symbols.limits[name] for name in sorted(names)}
-        self._orders = [self._order(node, node in free, symbols.hints) for node in self.outputs]
+        images = _images(self.nodes).intersection(free)
+        self._orders = [_order(node, node in images, symbols.hints) for node in self.outputs]
         self._is_random = False
         self.families: dict[_Form, Family] = {}
         self._calls: dict[tuple[Any, ...], _Call] = {}
         self._packings = weights.Packings()
-        self.latest: tuple[Any, ...] | None = None
-
-    def _order(self, node: Node, is_free: bool, hints: Values) -> Order:
-        example = node.meta["val"]
-        return order_of(hints.shape(example.shape), hints.shape(example.stride()))
 
     def _graph(self, layouts: Sequence[Layout], symbols: Mapping[str, int]) -> Graph:
         lowering, inputs = Lowering(Values(symbols)), []
@@ -156,3 +152,21 @@ class Region:
             if call.inputs[k].is_written:
                 tensor.detach().copy_(tensors[k])
         return [tensor_of(array, *layout) for array, layout in zip(results, call.results, strict=True)]
+
+
+def _images(nodes: Sequence[Node]) -> set[Node]:
+    """The results of convolutions, and what follows from them without a change of axes."""
+    found: set[Node] = set()
+    for node in nodes:
+        is_convolution = node.target is torch.ops.aten.convolution.default
+        if is_convolution or (not is_view(node) and not found.isdisjoint(node.all_input_nodes)):
+            found.add(node)
+    return found
+
+
+def _order(node: Node, is_free_image: bool, hints: Values) -> Order:
+    """An image whose strides nobody sees keeps its channels innermost, as between two convolutions."""
+    example = node.meta["val"]
+    if is_free_image and example.ndim > 2:
+        return (0, *range(2, example.ndim), 1)
+    return order_of(hints.shape(example.shape), hints.shape(example.stride()))

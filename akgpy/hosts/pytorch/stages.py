@@ -1,7 +1,8 @@
 """Cuts a graph into as few regions as the operators that stay with PyTorch allow.
 
-A stage is a region and then some of PyTorch's steps. Each node goes into the first stage that has its
-operands. PyTorch's steps keep their order, since some draw random numbers or have effects.
+A stage is a region and then some of PyTorch's steps. Each step goes into the first stage that has its
+operands, and they keep their order, since some draw random numbers or have effects. Our nodes wait for the
+first stage that needs them, so that little is handed over, and each region makes its own views.
 """
 
 import operator
@@ -89,7 +90,6 @@ class Partition:
             sources = node.all_input_nodes
             if node in ours:
                 ready[node] = made[node] = max((ready.get(source, 0) for source in sources), default=0)
-                stages[ready[node]].region.append(node)
             if node in self._theirs:
                 made[node] = max((made.get(source, 0) for source in sources), default=0)
                 if not is_view(node):
@@ -97,13 +97,26 @@ class Partition:
                 ready.setdefault(node, made[node] + 1)
                 stages[made[node]].steps.append(node)
         # Arguments are written once all else has read them. Nothing but views may follow in a stage.
-        last = max(stages, default=0)
+        last = latest = max(made.values(), default=0)
         last += not all(map(is_view, stages[last].steps))
         writes = [node for node in calls if _writes(node)]
         if all(node in ours for node in writes):
             stages[last].updates += writes
         else:
             stages[last].steps += writes
+        homes: dict[Node, set[int]] = dict.fromkeys(writes, {last})
+        for node in (node for node in reversed(calls) if node in ours and not _writes(node)):
+            inside = {k for user in node.users if user in ours for k in homes[user]}
+            outside = {made.get(user, last) for user in node.users if user in self._theirs}
+            if is_view(node):
+                homes[node] = inside
+            else:
+                homes[node] = {min(inside | outside, default=latest)}
+        for node in calls:  # what gives several results stays with the nodes that pick them
+            if node.target is operator.getitem and node in ours and not is_view(node):
+                homes[node] = homes[node.args[0]]
+            for k in homes.get(node, ()) if not _writes(node) else ():
+                stages[k].region.append(node)
         return [stages[k] for k in sorted(stages)]
 
 
