@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import akgpy
+from akgpy.fusion.nests import Nest
 from contraction_checks import CHIP, is_sliced, parts, planned, seeds, some_hardware, whole_numbers, wide
 from numpy_layers import convolve
 
@@ -98,7 +99,8 @@ def test_a_chain_is_one_kernel_with_little_scratch(name):
 
 
 def test_products_stay_apart_where_each_slice_would_fetch_large_weights_again():
-    assert not is_sliced(planned(perceptron, (256, 2048), (2048, 8192), (8192, 2048)))
+    plan = planned(perceptron, (256, 2048), (2048, 8192), (8192, 2048))
+    assert {type(part) for part in parts(plan)} == {Nest}
 
 
 def test_an_input_that_a_chain_overwrites_is_read_as_it_was():

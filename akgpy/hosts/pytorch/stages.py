@@ -104,7 +104,7 @@ class Partition:
             stages[last].updates += writes
         else:
             stages[last].steps += writes
-        homes: dict[Node, set[int]] = dict.fromkeys(writes, {last})
+        homes = {node: {last} for node in writes}
         for node in (node for node in reversed(calls) if node in ours and not _writes(node)):
             inside = {k for user in node.users if user in ours for k in homes[user]}
             outside = {made.get(user, last) for user in node.users if user in self._theirs}
