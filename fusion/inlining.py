@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from akgpy import ops
 from akgpy.fusion.axes import without_quotients
@@ -12,11 +12,11 @@ from akgpy.fusion.piped.matrices import unreadable_factors
 from akgpy.fusion.reasons import Cause, Reason
 from akgpy.fusion.storing import stored_tensors
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Affine, Iter, Quotient, affine, dot
+from akgpy.ir.affine import Affine, Iter, Quotient, dot
 from akgpy.ir.dtypes import Array
 from akgpy.ir.expr import Expr, Read
 from akgpy.ir.extents import is_open
-from akgpy.ir.graph import Compute, Data, Graph, Scatter, Tensor, row_major
+from akgpy.ir.graph import Compute, Data, Graph, Scatter, Shape, Tensor, own_point, row_major
 from akgpy.ir.statements import Statement, buffer
 from akgpy.tiling.machine import Machine
 
@@ -159,6 +159,7 @@ class _Inliner:
         self.buffers: dict[Tensor, Tensor] = {}
         self.bodies: dict[Tensor, Expr] = {}  # of the tensors that are not stored, over their own axes
         self.statements: list[Statement] = []
+        self._most_nodes: dict[Tensor, int] = {}  # of each body
 
     def add(self, tensor: Tensor) -> None:
         how = tensor.definition
@@ -167,25 +168,33 @@ class _Inliner:
             return
         expressions = self._inlined(tensor, tensor.expressions, tensor.domain)
         if isinstance(how, Scatter):
-            start = how.base[tuple(map(affine, tensor.axes))]
+            start = how.base[own_point(tensor.shape)]
             self._store(tensor, *self._inlined(tensor, [start], tensor.axes))
             value, *index = expressions
             address = self._address(tensor, [expr.as_index(x) for x in index])
             scatter = Statement(self.buffers[tensor], address, _running(how.axes), (value,), scatters=True)
             self.statements.append(replace(scatter, combiner=how.combiner))
         elif how.reducer is not None:
-            address = self._address(tensor, tuple(map(affine, tensor.axes)))
+            address = self._address(tensor, own_point(tensor.shape))
             axes, reduced = _running(tensor.domain), _running(how.reduced)
             self.statements.append(
                 Statement(self._buffer(tensor), address, axes, expressions, how.reducer, reduced)
             )
         elif tensor in self.stored:
             self._store(tensor, expressions[0])
-        elif len(walk.nodes(expressions)) > _MOST_NODES:
+        elif self._is_long(tensor, expressions):
             self.reasons[tensor] = Reason(Cause.LONG_EXPRESSION, detail=f"over {_MOST_NODES} nodes")
             self._store(tensor, expressions[0])
         else:
             self.bodies[tensor] = expressions[0]
+
+    def _is_long(self, tensor: Tensor, expressions: Sequence[Expr]) -> bool:
+        """Nodes are counted only where a bound from the operands' counts does not tell."""
+        most = len(walk.nodes(tensor.expressions)) + sum(
+            self._most_nodes.get(r.tensor, 0) for r in tensor.reads
+        )
+        self._most_nodes[tensor] = most if most <= _MOST_NODES else len(walk.nodes(expressions))
+        return self._most_nodes[tensor] > _MOST_NODES
 
     def peek(self, reader: Tensor, value: Expr) -> Expr:
         """What a part of an added tensor's expression has become."""
@@ -195,11 +204,14 @@ class _Inliner:
         return self.buffers.setdefault(tensor, buffer(tensor.size, tensor.dtype, tensor.origin))
 
     def _address(self, tensor: Tensor, index: Sequence[Affine]) -> Affine:
+        if tensor not in self.layouts and index == own_point(tensor.shape):
+            return _dense_address(tensor.shape)
         layout = self.layouts.get(tensor) or Layout(row_major(tensor.shape))
         return dot(index, layout.strides) + layout.offset
 
     def _store(self, tensor: Tensor, value: Expr) -> None:
-        address = self._address(tensor, tuple(map(affine, tensor.axes)))
+        address = self._address(tensor, own_point(tensor.shape))
+        self._most_nodes.pop(tensor, None)
         self.statements.append(Statement(self._buffer(tensor), address, _running(tensor.axes), (value,)))
 
     def _inlined(self, reader: Tensor, expressions: Sequence[Expr], domain: Sequence[Iter]) -> tuple[Expr, ...]:
@@ -207,19 +219,23 @@ class _Inliner:
             if not isinstance(node, Read):
                 return None
             tensor = node.tensor
-            address = self._address(tensor, index)
             if tensor in self.bodies:
                 (body,) = walk.substitute([self.bodies[tensor]], dict(zip(tensor.axes, index, strict=True)))
                 # Behind a reshape whose axes do not factor, a dense copy beats dividing at each element.
-                reshaped = address.is_linear and not all(subscript.is_linear for subscript in index)
+                reshaped = not all(at.is_linear for at in index) and self._address(tensor, index).is_linear
                 if not reshaped or _is_affine(body, domain):
                     self.inlined[tensor, reader] = self.reasons[tensor]
                     return body
                 self.reasons[tensor] = Reason(Cause.RESHAPE)
                 self._store(tensor, self.bodies.pop(tensor))
-            return expr.read(self.buffers[tensor], (address,))
+            return expr.read(self.buffers[tensor], (self._address(tensor, index),))
 
         return walk.transform(expressions, resolved)
+
+
+@lru_cache(maxsize=4096)
+def _dense_address(shape: Shape) -> Affine:
+    return dot(own_point(shape), row_major(shape))
 
 
 def _running(axes: Sequence[Iter]) -> frozenset[Iter]:

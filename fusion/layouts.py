@@ -8,6 +8,7 @@ of convolutions then converts only where it meets an argument.
 Any other temporary is dense, unless writing it so and reading it back would each be a transposition.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -75,11 +76,12 @@ def _unturned(
 ) -> Iterator[tuple[Tensor, Layout]]:
     """The temporaries whose sources and readers all run along one axis, which is not their last."""
 
+    @functools.cache
     def contiguous(tensor: Tensor) -> set[int]:
         strides = given[tensor].strides if tensor in given else row_major(tensor.shape)
         return set(sorted((k for k, n in enumerate(tensor.shape) if n > 1), key=lambda k: abs(strides[k]))[:1])
 
-    pointwise = {t: walk.reads(t.expressions) for t in graph.tensors if _is_pointwise(t)}
+    pointwise = {t: t.reads for t in graph.tensors if _is_pointwise(t)}
     offered: dict[Tensor, set[int]] = {}
     for tensor in graph.tensors:
         large = (read for read in pointwise.get(tensor, ()) if 2 * read.tensor.size >= tensor.size)
@@ -123,7 +125,7 @@ def _near_products(graph: Graph) -> set[Tensor]:
     found: set[Tensor] = set()
     fed: set[Tensor] = set()
     for tensor in graph.tensors:
-        if len(tensor.domain) > tensor.ndim and len(walk.reads(tensor.expressions)) > 1:
+        if len(tensor.domain) > tensor.ndim and len(tensor.reads) > 1:
             found.add(tensor)
             fed.update(read.tensor for read in walk.reads(through_views(tensor.expressions)))
         elif not found.isdisjoint(tensor.operands):
@@ -133,10 +135,10 @@ def _near_products(graph: Graph) -> set[Tensor]:
 
 def _windowed_axes(graph: Graph) -> set[tuple[Tensor, int]]:
     """The axes whose subscript somewhere is a place plus a tap, and those that step along with them."""
-    steps: nx.Graph[tuple[Tensor, int]] = nx.Graph()
+    steps = []
     seeds = set()
     for tensor in graph.tensors:
-        for read in walk.reads(tensor.expressions):
+        for read in tensor.reads:
             for axis, subscript in enumerate(read.affines):
                 terms = sorted((abs(k), atom) for atom, k in subscript.terms if isinstance(atom, Iter))
                 overlaps = len(terms) == 2 and terms[0][0] * terms[0][1].extent > terms[1][0]
@@ -145,5 +147,6 @@ def _windowed_axes(graph: Graph) -> set[tuple[Tensor, int]]:
                 if overlaps or len(terms) == 1:
                     place = min(atom for _, atom in terms)
                     if place.number < tensor.ndim:
-                        steps.add_edge((tensor, place.number), (read.tensor, axis))
-    return seeds.union(*(axes for axes in nx.connected_components(steps) if not seeds.isdisjoint(axes)))
+                        steps.append(((tensor, place.number), (read.tensor, axis)))
+    linked = nx.connected_components(nx.Graph(steps)) if seeds else ()
+    return seeds.union(*(axes for axes in linked if not seeds.isdisjoint(axes)))

@@ -50,7 +50,10 @@ class Nest:
 
     def seconds_among(self, nbytes: int, machine: Machine) -> float:
         """Its time when it takes turns with other nests, which with it touch ``nbytes``."""
-        return solve(replace(self.problem, context_bytes=nbytes), machine).seconds
+        home = machine.home(max(nbytes, self.problem.nbytes))  # nothing else depends on the number
+        if home is machine.home(self.problem.nbytes):
+            return self.tiles.seconds
+        return solve(replace(self.problem, context_bytes=home.capacity), machine).seconds
 
     def renamed(self, buffers: dict[Tensor, Tensor], machine: Machine) -> "Nest":
         """The same nest on other ``buffers``, with scratch of its own."""

@@ -17,9 +17,10 @@ from akgpy.fusion.layouts import open_layouts
 from akgpy.fusion.partition import partition
 from akgpy.fusion.precedents import Precedents
 from akgpy.fusion.reasons import Verdicts
-from akgpy.fusion.regions import Setting, attentions_of, fuse_in_slices, hindered_attention
+from akgpy.fusion.regions import attentions_of, fuse_in_slices, hindered_attention
 from akgpy.fusion.saved import plan_dict
 from akgpy.fusion.scores import absorb_scores, with_softmax_sums
+from akgpy.fusion.shaping import Setting
 from akgpy.fusion.slices import Part
 from akgpy.fusion.threads import can_share_launch
 from akgpy.fusion.updates import order_updates
@@ -92,18 +93,18 @@ class FusionPlan:
         return "\n".join(lines)
 
 
-def plan_fusion(graph: Graph, machine: Machine, given: Given) -> FusionPlan:
+def plan_fusion(graph: Graph, machine: Machine, given: Given, known: Precedents | None = None) -> FusionPlan:
+    """Graphs for one machine may share what is ``known``."""
     with _collector_paused():
         if graph.symbols is None:  # else the graph of each call's extents is checked
             check_bounds(graph)
         factor_dtypes = machine.staging.matrix_dtypes if machine.staging else ()
-        graph, known = prepare(graph, factor_dtypes), Precedents()
+        graph, known = prepare(graph, factor_dtypes), known or Precedents()
         if graph.symbols is not None:
             given = replace(given, layouts={**given.layouts, **dict(open_layouts(graph))})
         if machine.threads:
-            with contextlib.suppress(
-                DoesNotFitError
-            ):  # a plain product needs fewer registers than an online one
+            # A plain product needs fewer registers than an online one.
+            with contextlib.suppress(DoesNotFitError):
                 return _planned(with_softmax_sums(graph), machine, given, known)
         return _planned(graph, machine, given, known, slicing=machine.staging is None)
 
@@ -173,7 +174,8 @@ def _groups(graph: "nx.DiGraph[Part]", parts: set[Part], program: Inlined, machi
         if not waiting[part]:
             release(part)
     while light or heavy:
-        launched, left = [ranked[heapq.heappop(min(filter(None, (light, heavy)), key=lambda x: x[0]))]], []
+        first = heapq.heappop(min(filter(None, (light, heavy)), key=lambda heap: heap[0]))
+        launched, left = [ranked[first]], list[Part]()
         while light and len(left) < _MOST_PASSED_OVER:
             part = ranked[heapq.heappop(light)]
             fits = machine.threads is None or can_share_launch([x.tiles for x in (*launched, part)], machine)

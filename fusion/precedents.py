@@ -18,7 +18,7 @@ _MOST_KEPT = 1 << 15
 
 
 class Precedents:
-    """They last for one run of the pass."""
+    """They hold for one machine."""
 
     def __init__(self) -> None:
         self._found: dict[Hashable, Any] = {}

@@ -16,7 +16,7 @@ from akgpy.fusion.reasons import Cause, Reason
 from akgpy.ir import walk
 from akgpy.ir.affine import affine, dot
 from akgpy.ir.expr import Cast, Const, Expr, Guard, Read
-from akgpy.ir.graph import Compute, Graph, Scatter, Tensor, row_major
+from akgpy.ir.graph import Compute, Graph, Scatter, Tensor, own_point, row_major
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.timing import NEST_SECONDS
 
@@ -92,13 +92,13 @@ def stored_tensors(
         if tensor in stored:
             own = {number(tensor): _Place(tensor, _points(tensor))}
         everywhere = set(walk.unguarded_nodes(tensor.expressions))
-        reads = walk.reads(tensor.expressions)
+        reads = tensor.reads
         # The factors of a contraction are packed, and so computed about once however often they are used.
         packed = (
             tensor in stored and len(tensor.domain) > tensor.ndim and all(_is_reused(r, tensor) for r in reads)
         )
         for read in reads:
-            same_point = read.affines == tuple(map(affine, tensor.axes)) and read in everywhere
+            same_point = read.affines == own_point(tensor.shape) and read in everywhere
             for key, place in own.items():
                 at = key if same_point else number((key, read.affines, read in everywhere or tensor))
                 places[read.tensor][at] = _Place(tensor, read.tensor.size, True) if packed else place

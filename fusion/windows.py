@@ -6,6 +6,7 @@ readers' windows. A window that would stick out of its tensor is moved back insi
 all slices. The windows then make a small graph that computes a slice from the tensors outside.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Clamped, Loaded, Parameter, affine
 from akgpy.ir.expr import Expr, Read
 from akgpy.ir.extents import Open, pieces
-from akgpy.ir.graph import Compute, Shape, Tensor, iterators
+from akgpy.ir.graph import Compute, Shape, Tensor, iterators, own_point
 from akgpy.poly.slices import reach
 
 
@@ -30,23 +31,35 @@ class Window(NamedTuple):
         )
 
 
+_Wanted = tuple[Affine, ...] | Window  # subscripts, or the window of a reader that is read at its own points
+
+
 class Windows:
     """All that ``seeds`` need. The tensors of ``inside``, each after those that it reads, are recomputed."""
 
     def __init__(self, seeds: Sequence[Expr], inside: Sequence[Tensor]) -> None:
         self.seeds = seeds
         self.of: dict[Tensor, Window] = {}  # for the tensors inside, and for those that they read
-        self._values: dict[Tensor, tuple[Expr, ...]] = {}
-        self._wanted: dict[Tensor, list[tuple[Affine, ...]]] = defaultdict(list)
+        self._inside: list[Tensor] = []  # those that are needed, the last first
+        self._wanted: dict[Tensor, list[_Wanted]] = defaultdict(list)
         self._want(seeds)
         for tensor in reversed(inside):
             if tensor in self._wanted:
                 window = self.of[tensor] = _covering(tensor, self._wanted.pop(tensor))
-                moved = dict(zip(tensor.axes, window.points, strict=True))
-                self._values[tensor] = walk.substitute(tensor.expressions, moved)
-                self._want(self._values[tensor])
+                self._inside.append(tensor)
+                if all(_only_reads(node) for node in walk.nodes(tensor.expressions) if node.affines):
+                    for read in tensor.reads:
+                        is_alike = read.tensor.shape == tensor.shape and read.affines == own_point(tensor.shape)
+                        self._wanted[read.tensor].append(
+                            window if is_alike else _moved(read.affines, tensor.shape, window)
+                        )
+                else:  # a guard that holds in all the window takes its other reads away
+                    self._want(self._values(tensor))
         self.sources = list(self._wanted)
         self.of |= {tensor: _covering(tensor, subscripts) for tensor, subscripts in self._wanted.items()}
+
+    def _values(self, tensor: Tensor) -> tuple[Expr, ...]:
+        return walk.substitute(tensor.expressions, dict(zip(tensor.axes, self.of[tensor].points, strict=True)))
 
     def _want(self, values: Sequence[Expr]) -> None:
         for read in walk.reads(values):
@@ -64,10 +77,10 @@ class Windows:
             origin = self.of[node.tensor].origin
             return expr.read(cut[node.tensor], [at - start for at, start in zip(index, origin, strict=True)])
 
-        for tensor, values in reversed(self._values.items()):
+        for tensor in reversed(self._inside):
             how = tensor.definition
             assert isinstance(how, Compute)
-            how = Compute(walk.transform(values, redirected), how.reduced, how.reducer)
+            how = Compute(walk.transform(self._values(tensor), redirected), how.reduced, how.reducer)
             cut[tensor] = Tensor(self.of[tensor].shape, tensor.dtype, how, tensor.origin)
         return walk.transform(self.seeds, redirected)
 
@@ -78,7 +91,20 @@ def open_piece(number: int, extent: Open, size: int) -> tuple[Affine, int]:
     return start, Open(size, affine(Clamped(extent.live - start, size + 1))) if size > 1 else 1
 
 
-def _covering(tensor: Tensor, reads: Sequence[tuple[Affine, ...]]) -> Window:
+def _only_reads(node: Expr) -> bool:
+    return isinstance(node, Read) and not node.operands
+
+
+@functools.lru_cache(maxsize=4096)
+def _moved(index: tuple[Affine, ...], shape: Shape, window: Window) -> tuple[Affine, ...]:
+    points = dict(zip(iterators(shape), window.points, strict=True))
+    return tuple(subscript.replace(points) for subscript in index)
+
+
+def _covering(tensor: Tensor, wanted: Sequence[_Wanted]) -> Window:
+    if isinstance(wanted[0], Window) and all(other is wanted[0] for other in wanted):
+        return wanted[0]
+    reads = [x.points if isinstance(x, Window) else x for x in dict.fromkeys(wanted)]
     sides = [_side([index[k] for index in reads], extent) for k, extent in enumerate(tensor.shape)]
     return Window(tuple(start for start, _ in sides), tuple(size for _, size in sides))
 
@@ -87,6 +113,11 @@ def _side(subscripts: Sequence[Affine], extent: int) -> tuple[Affine, int]:
     """The start and the size of a run that holds those values of the subscripts that are in range."""
     if any(isinstance(atom, Loaded) for subscript in subscripts for atom in subscript.atoms()):
         return Affine(), extent
+    return _affine_side(tuple(dict.fromkeys(subscripts)), extent)
+
+
+@functools.lru_cache(maxsize=4096)
+def _affine_side(subscripts: tuple[Affine, ...], extent: int) -> tuple[Affine, int]:
     base = subscripts[0].replace(dict.fromkeys(subscripts[0].iters(), Affine()))
     if isinstance(extent, Open):  # any other run might reach past the live extent
         for atom, size in base.terms if len(set(subscripts)) == 1 else ():
@@ -96,7 +127,7 @@ def _side(subscripts: Sequence[Affine], extent: int) -> tuple[Affine, int]:
                 if subscripts[0] - start in (within if size > 1 else [Affine()]):
                     return start, length
         return Affine(), extent
-    ends = [end for subscript in set(subscripts) for end in reach(subscript - base)]
+    ends = [end for subscript in subscripts for end in reach(subscript - base)]
     start, size = base + min(ends), max(ends) - min(ends) + 1
     if size >= extent:
         return Affine(), extent

@@ -2,6 +2,7 @@
 own cache, and with as little halo and as few fetches as that allows.
 """
 
+import functools
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -27,17 +28,23 @@ class Growth:
     whole: Box  # its shape if the slice is everything
     halved: tuple[Box, ...]  # and for each of ``probes``
 
-    def shape(self, extents: Box, box: Box) -> list[float]:
-        sides = list(map(float, self.whole))
-        for extent, size, probe in zip(extents, box, self.halved, strict=True):
-            for k, (before, after) in enumerate(zip(self.whole, probe, strict=True)):
+    def shape(self, extents: Box, box: Box) -> tuple[float, ...]:
+        return _window(self.whole, self.halved, extents, box)
+
+    def nbytes(self, extents: Box, box: Box) -> float:
+        return math.prod(_window(self.whole, self.halved, extents, box)) * self.itemsize
+
+
+@functools.lru_cache(maxsize=4096)
+def _window(whole: Box, halved: tuple[Box, ...], extents: Box, box: Box) -> tuple[float, ...]:
+    sides = list(map(float, whole))
+    for extent, size, probe in zip(extents, box, halved, strict=True):
+        for k, (before, after) in enumerate(zip(whole, probe, strict=True)):
+            if before != after:
                 sides[k] *= (
                     max(1, before - (before - after) * (extent - size) / (extent - extent // 2)) / before
                 )
-        return sides
-
-    def nbytes(self, extents: Box, box: Box) -> float:
-        return math.prod(self.shape(extents, box)) * self.itemsize
+    return tuple(sides)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +100,7 @@ def seconds(chain: Chain, box: Box, machine: Machine, compute: float | None = No
     return min(on(1), on(min(count, machine.cores)))
 
 
-def _runs(shape: list[float], whole: Box) -> float:
+def _runs(shape: tuple[float, ...], whole: Box) -> float:
     cut = [k for k, (size, extent) in enumerate(zip(shape, whole, strict=True)) if size < extent]
     return math.prod(shape[: max(cut, default=0)])
 
@@ -106,9 +113,11 @@ def core_seconds(tiles: TilePlan) -> float:
 def choose_shape(chain: Chain, machine: Machine) -> tuple[Box, float]:
     """Halves whichever side costs least, until the slice fits and all cores have even shares."""
 
+    @functools.cache
     def fits(box: Box) -> bool:
         return chain.scratch_bytes(box) <= budget(machine)
 
+    @functools.cache
     def time(box: Box) -> float:
         return seconds(chain, box, machine)[0]
 

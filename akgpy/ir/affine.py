@@ -233,9 +233,11 @@ class Affine:
     def iters(self) -> frozenset[Iter]:
         """Every iterator that the value depends on."""
         found: set[Iter] = set()
-        for atom in self.atoms():
+        for atom, _ in self.terms:
             if isinstance(atom, Iter):
                 found.add(atom)
+            elif isinstance(atom, Quotient):
+                found |= atom.numerator.iters()
             elif isinstance(atom, Loaded):
                 found |= atom.value.iters
         return frozenset(found)

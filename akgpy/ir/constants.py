@@ -30,16 +30,16 @@ def is_within(label: str, name: str) -> bool:
 def constant_inputs(graph: Graph, constants: object) -> frozenset[int]:
     found, own = set[int](), graph.inputs[: graph.symbols]
     for key in as_keys(constants):
-        named = [
-            k
-            for k, tensor in enumerate(own)
-            if (is_within(tensor.origin, key) if isinstance(key, str) else key in (k, k - len(own)))
-        ]
+        if isinstance(key, str):
+            named = [k for k, tensor in enumerate(own) if is_within(tensor.origin, key)]
+        else:
+            named = [key % len(own)] if -len(own) <= key < len(own) else []
         if not named:
             inputs = ", ".join(tensor.origin for tensor in own)
             raise AkgError(f"constants: {graph.name} has no input {key!r}; its inputs are {inputs}")
         found.update(named)
+    fixed = {graph.inputs[k] for k in found}
     for target, _ in graph.updates:
-        if graph.inputs.index(target) in found:
+        if target in fixed:
             raise AkgError(f"constants: {graph.name} writes into {target.origin}, so that is no constant")
     return frozenset(k for k in found if not any_open(own[k].shape))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from akgpy.errors import AkgError
 from akgpy.ir import expr, walk
@@ -65,7 +65,7 @@ class Tensor:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -73,7 +73,7 @@ class Tensor:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
+    @cached_property
     def axes(self) -> tuple[Iter, ...]:
         return iterators(self.shape)
 
@@ -92,10 +92,14 @@ class Tensor:
         return self.definition.values if isinstance(self.definition, Compute) else ()
 
     @cached_property
+    def reads(self) -> tuple[expr.Read, ...]:
+        return tuple(walk.reads(self.expressions))
+
+    @cached_property
     def operands(self) -> tuple[Tensor, ...]:
         """The tensors that the definition reads."""
         base = [self.definition.base] if isinstance(self.definition, Scatter) else []
-        return tuple(dict.fromkeys(base + [node.tensor for node in walk.reads(self.expressions)]))
+        return tuple(dict.fromkeys(base + [node.tensor for node in self.reads]))
 
     @property
     def is_open(self) -> bool:
@@ -168,7 +172,18 @@ class OpenGraph:
 
 
 def iterators(extents: Iterable[int], first: int = 0) -> tuple[Iter, ...]:
+    return _iterators(tuple(extents), first)
+
+
+@lru_cache(maxsize=4096)
+def _iterators(extents: Shape, first: int) -> tuple[Iter, ...]:
     return tuple(Iter(number, extent) for number, extent in enumerate(extents, first))
+
+
+@lru_cache(maxsize=4096)
+def own_point(shape: Shape) -> tuple[Affine, ...]:
+    """The subscripts of the element that a definition gives."""
+    return tuple(map(affine, iterators(shape)))
 
 
 def reachable(tensors: Iterable[Tensor]) -> list[Tensor]:

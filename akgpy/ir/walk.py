@@ -107,7 +107,11 @@ def transform(
 
 def substitute(roots: Sequence[Expr], iters: Mapping[Iter, Affine]) -> tuple[Expr, ...]:
     """Put affine expressions in the place of iterators."""
-    changed = {axis: value for axis, value in iters.items() if value != affine(axis)}
+    changed = {
+        axis: value
+        for axis, value in iters.items()
+        if value.constant or value.terms != (((axis, 1),) if axis.extent != 1 else ())
+    }
     return transform(roots, iters=changed) if changed else tuple(roots)
 
 

@@ -1,5 +1,7 @@
 """Proves that no affine subscript leaves its tensor."""
 
+from collections.abc import Hashable
+
 import islpy as isl
 
 from akgpy.errors import AkgError
@@ -12,21 +14,30 @@ from akgpy.poly.notation import Notation
 
 def check_bounds(graph: Graph) -> None:
     """Raise an error that names a point at which some operator reads or writes out of range."""
+    proved: set[Hashable] = set()
     for tensor in graph.tensors:
         for node, guards in walk.guarded_nodes(tensor.expressions):
             if isinstance(node, Read):
-                _check(tensor, node.tensor, node.affines, guards)
+                _check(tensor, node.tensor, node.affines, guards, proved)
         if isinstance(tensor.definition, Scatter):
-            _check(tensor, tensor, tensor.definition.index, ())
+            _check(tensor, tensor, tensor.definition.index, (), proved)
 
 
 def _check(
-    user: Tensor, used: Tensor, index: tuple[Affine, ...], guards: tuple[tuple[Guard, bool], ...]
+    user: Tensor,
+    used: Tensor,
+    index: tuple[Affine, ...],
+    guards: tuple[tuple[Guard, bool], ...],
+    proved: set[Hashable],
 ) -> None:
     for axis, (subscript, extent) in enumerate(zip(index, used.shape, strict=True)):
         low, high = subscript.bounds()
         if low >= 0 and high < extent:
             continue
+        claim = subscript, extent, user.domain, *((guard.affines, inside) for guard, inside in guards)
+        if claim in proved:
+            continue
+        proved.add(claim)  # or else all ends here
         write = Notation()
         conditions = [f"at = {write(subscript)}", f"(at < 0 or at >= {extent})"]
         for guard, inside in guards:

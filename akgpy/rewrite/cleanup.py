@@ -5,9 +5,9 @@ from collections.abc import Hashable
 
 from akgpy import ops
 from akgpy.ir import walk
-from akgpy.ir.affine import Affine, affine
+from akgpy.ir.affine import Affine
 from akgpy.ir.expr import Const, Expr, Read
-from akgpy.ir.graph import Compute, Data, Graph, Tensor
+from akgpy.ir.graph import Compute, Data, Graph, Tensor, own_point
 from akgpy.ir.interpreter import interpret
 from akgpy.rewrite.mapping import redefined, rewritten
 
@@ -16,16 +16,20 @@ _MOST_FOLDED_POINTS = 1 << 16
 
 
 def clean_up(graph: Graph) -> Graph:
-    first_seen: dict[Hashable, Tensor] = {}
+    return rewritten(graph, Cleaner().simplest)
 
-    def simplest(tensor: Tensor) -> Tensor:
+
+class Cleaner:
+    def __init__(self) -> None:
+        self._first_seen: dict[Hashable, Tensor] = {}
+
+    def simplest(self, tensor: Tensor) -> Tensor:
+        """The operands of ``tensor`` have been through here already."""
         tensor = _folded(tensor)
         if not isinstance(how := tensor.definition, Compute):
             return tensor
         key = tensor.shape, how.values, how.reduced, how.reducer
-        return _copied(tensor, how) or first_seen.setdefault(key, tensor)
-
-    return rewritten(graph, simplest)
+        return _copied(tensor, how) or self._first_seen.setdefault(key, tensor)
 
 
 def _copied(tensor: Tensor, how: Compute) -> Tensor | None:
@@ -33,7 +37,7 @@ def _copied(tensor: Tensor, how: Compute) -> Tensor | None:
     value = how.values[0]
     if how.reducer or not isinstance(value, Read) or value.tensor.shape != tensor.shape:
         return None
-    return value.tensor if value.affines == tuple(map(affine, tensor.axes)) else None
+    return value.tensor if value.affines == own_point(tensor.shape) else None
 
 
 def _fill(tensor: Tensor) -> Const | None:

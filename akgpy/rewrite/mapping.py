@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine
-from akgpy.ir.expr import Expr, Read
+from akgpy.ir.expr import Apply, Expr, Read
 from akgpy.ir.graph import Compute, Graph, Scatter, Tensor
 
 _MOST_ROUNDS, _MOST_NODES = 32, 200
@@ -29,11 +29,7 @@ def rereading(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
     """``tensor`` reading the replacements of its operands."""
     if all(new[operand] is operand for operand in tensor.operands):
         return tensor
-    expressions = walk.transform(
-        tensor.expressions,
-        lambda node, _, at: expr.read(new[node.tensor], at) if isinstance(node, Read) else None,
-    )
-    return redefined(tensor, expressions, new)
+    return redefined(tensor, walk.rename(tensor.expressions, new), new)
 
 
 def rewritten(graph: Graph, rule: Callable[[Tensor], Tensor]) -> Graph:
@@ -52,6 +48,8 @@ def through_views(values: Sequence[Expr]) -> tuple[Expr, ...]:
             return None
         read = expr.read(node.tensor, index)
         while isinstance(how := read.tensor.definition, Compute) and not how.reducer:
+            if isinstance(how.values[0], Apply):
+                break
             (inner,) = walk.substitute(how.values, dict(zip(read.tensor.axes, read.affines, strict=True)))
             if not isinstance(inner, Read) or inner.operands:
                 break

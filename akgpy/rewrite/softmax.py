@@ -9,19 +9,31 @@ from dataclasses import replace
 from akgpy import ops
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Iter, affine
-from akgpy.ir.expr import Apply, Expr, Read
+from akgpy.ir.expr import Apply, Expr, Guard, Read, Select
 from akgpy.ir.graph import Compute, Graph, Tensor
 from akgpy.ir.reducers import MAX, SUM, Reducer
 from akgpy.rewrite.mapping import redefined, rewritten, through_views
 
 
 def use_softmax_ranges(graph: Graph) -> Graph:
-    return rewritten(graph, lambda t: _shifted_exponential(t) or _normalised(t) or _divided_last(t) or t)
+    return rewritten(graph, _with_range)
+
+
+def _with_range(tensor: Tensor) -> Tensor:
+    how = tensor.definition
+    if isinstance(how, Compute) and not how.reducer and isinstance(value := how.values[0], Apply):
+        if value.primitive == "exp":
+            return _shifted_exponential(tensor) or tensor
+        if value.primitive == "div":
+            return _normalised(tensor) or _divided_last(tensor) or tensor
+    return tensor
 
 
 def operands_of(value: Expr, primitive: str) -> tuple[Expr, ...]:
     """The operands, if ``value`` is that primitive or an element of a tensor that is. Otherwise none."""
     if isinstance(value, Read) and isinstance(how := value.tensor.definition, Compute) and not how.reducer:
+        if not isinstance(how.values[0], Apply | Select | Guard):
+            return ()
         (value,) = walk.substitute(how.values, dict(zip(value.tensor.axes, value.affines, strict=True)))
     return through_views(value.args) if isinstance(value, Apply) and value.primitive == primitive else ()
 
