@@ -6,8 +6,13 @@ whether it pays; ``regions`` runs chains of nests in ``slices``; ``updates`` ord
 ``plan`` packs independent nests into launches.
 """
 
+from __future__ import annotations
+
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, overload
+
+import networkx as nx
 
 from akgpy import hwmodels
 from akgpy.errors import AkgError
@@ -17,21 +22,43 @@ from akgpy.ir.constants import constant_inputs
 from akgpy.ir.graph import Graph, OpenGraph
 from akgpy.tiling.machine import machine
 
+if TYPE_CHECKING:
+    from akgpy.hosts.graphs import NodePlan
+
 __all__ = ["FusionPlan", "Group", "fuse"]
 
+_Hardware = str | os.PathLike[str] | hwmodels.Hardware
 
+
+@overload
 def fuse(
-    graph: Graph,
-    hardware: str | os.PathLike[str] | hwmodels.Hardware = "host",
+    graph: Graph, hardware: _Hardware = ..., *, threads: int | None = ..., constants: Iterable[int | str] = ...
+) -> FusionPlan: ...
+@overload
+def fuse(
+    graph: nx.DiGraph[Any] | Mapping[Any, Any],
+    hardware: _Hardware = ...,
     *,
-    threads: int | None = None,
-    constants: Iterable[int | str] = (),
-) -> FusionPlan:
-    """Partition ``graph`` into kernels and choose their tiles. Nothing is compiled."""
+    threads: int | None = ...,
+    constants: Iterable[Any] = ...,
+) -> NodePlan: ...
+def fuse(
+    graph: Any, hardware: _Hardware = "host", *, threads: int | None = None, constants: Iterable[Any] = ()
+) -> FusionPlan | NodePlan:
+    """Partition ``graph`` into kernels and choose their tiles. Nothing is compiled.
+
+    A networkx graph, or a mapping from nodes to their attributes, gets a plan in terms of those nodes.
+    """
     if isinstance(graph, OpenGraph):
         raise AkgError("fuse needs every extent; pass graph.bind(shapes) with the shapes of the arguments")
-    if not isinstance(graph, Graph):
-        raise AkgError(f"fuse takes a graph from akgpy.trace or akgpy.load, not a {type(graph).__name__}")
-    return plan_fusion(
-        graph, machine(hwmodels.load(hardware), threads), Given(constants=constant_inputs(graph, constants))
-    )
+    if not isinstance(graph, Graph | nx.Graph | Mapping):
+        raise AkgError(
+            "fuse takes a graph from akgpy.trace or akgpy.load, a networkx graph, "
+            f"or a mapping from nodes to their attributes, not a {type(graph).__name__}"
+        )
+    target = machine(hwmodels.load(hardware), threads)
+    if isinstance(graph, Graph):
+        return plan_fusion(graph, target, Given(constants=constant_inputs(graph, constants)))
+    from akgpy.hosts.graphs import plan_nodes  # late, since it needs the tracer, which lies above fusion
+
+    return plan_nodes(graph, target, () if constants is None else constants)

@@ -87,7 +87,7 @@ class _Gatherer:
             self.tensors[edge.source],
             self.tensors[edge.reader],
             edge.outcome,
-            tuple(map(_why, edge.reasons)),
+            tuple(map(why, edge.reasons)),
             tuple(self.parts[part] for part in edge.parts),
         )
 
@@ -160,7 +160,7 @@ def _roles(graph: Graph) -> dict[Tensor, records.Role]:
     return roles
 
 
-def _why(reason: Reason) -> records.Why:
+def why(reason: Reason) -> records.Why:
     text = reason.cause.value + f" ({reason.detail})" * bool(reason.detail)
     if reason.fused_seconds is not None and reason.apart_seconds is not None:
         text += f" ({duration(reason.fused_seconds)} against {duration(reason.apart_seconds)})"
