@@ -1,4 +1,4 @@
-"""Random ONNX nodes, with awkward shapes and attributes, in every version of their operator from opset 11 on."""
+"""Random ONNX nodes, with awkward shapes and attributes, in all their versions from opset 11 on."""
 
 import numpy as np
 import onnx
@@ -90,9 +90,7 @@ def makes(kinds):
     return lambda maker: MAKERS.update(dict.fromkeys(kinds.split(), maker))
 
 
-@makes(
-    "Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Round Selu Shrink Sign Softplus Softsign ThresholdedRelu"
-)
+@makes("Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Round Selu Shrink Sign Softplus ThresholdedRelu")
 def _(d):
     x = np.asarray(d.array(d.shape(0)) * np.float32(d.pick(1, 40)))
     return d.node(x, alpha=d.pick(None, 0.3, 2.0), approximate=d.pick("none", "tanh"), bias=0.25)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from akgpy import ops
 from akgpy.errors import AkgError
-from akgpy.frontends.onnx.call import Call, Rule, widened
+from akgpy.frontends.onnx.call import MAX_LISTED, Call, Rule, widened
 from akgpy.frontends.onnx.networks import per_channel
 from akgpy.frontends.onnx.pointwise import mapped
 from akgpy.ir import dtypes
@@ -78,6 +78,8 @@ def _transposed(call: Call) -> Tensor:
     w, rank = call.tensor(1, shape=[None] * x.ndim), x.ndim - 2
     strides, pads, dilations = _stated(call, w.shape[2:])
     extra, wanted = call.numbers("output_padding", [0] * rank, count=rank), call.numbers("output_shape")
+    if max(strides) > MAX_LISTED:
+        raise AkgError(f"its strides are {strides}; the limit is {MAX_LISTED}")
     if len(wanted) not in (0, rank, x.ndim):
         raise AkgError(f"its output_shape must have {rank} numbers, not {len(wanted)}")
     if not wanted and _automatic(call).startswith("SAME"):
