@@ -142,7 +142,8 @@ def _pieces(number: int, extent: int, size: int) -> list[_Piece]:
 def first_window(result: Result, shape: Shape) -> Window:
     """The slices that have the full shape."""
     sides = enumerate(zip(result.extents, shape, strict=True))
-    return Window(tuple(_pieces(k, extent, size)[0].start for k, (extent, size) in sides), shape)
+    pieces = [_pieces(k, extent, size)[0] for k, (extent, size) in sides]
+    return Window(tuple(piece.start for piece in pieces), tuple(piece.size for piece in pieces))
 
 
 def online_shape(

@@ -119,14 +119,8 @@ def _side(subscripts: Sequence[Affine], extent: int) -> tuple[Affine, int]:
 @functools.lru_cache(maxsize=4096)
 def _affine_side(subscripts: tuple[Affine, ...], extent: int) -> tuple[Affine, int]:
     base = subscripts[0].replace(dict.fromkeys(subscripts[0].iters(), Affine()))
-    if isinstance(extent, Open):  # any other run might reach past the live extent
-        for atom, size in base.terms if len(set(subscripts)) == 1 else ():
-            if isinstance(atom, Parameter) and 0 < size < extent:
-                start, length = open_piece(atom.number, extent, size)
-                within = [affine(axis) for axis in subscripts[0].iters() if axis.extent == length]
-                if subscripts[0] - start in (within if size > 1 else [Affine()]):
-                    return start, length
-        return Affine(), extent
+    if isinstance(extent, Open):
+        return _open_side(subscripts, base, extent)
     ends = [end for subscript in subscripts for end in reach(subscript - base)]
     start, size = base + min(ends), max(ends) - min(ends) + 1
     if size >= extent:
@@ -135,3 +129,16 @@ def _affine_side(subscripts: tuple[Affine, ...], extent: int) -> tuple[Affine, i
         return affine(min(max(start.constant, 0), extent - size)), size
     low, high = reach(start)
     return start if low >= 0 and high + size <= extent else affine(Clamped(start, extent - size + 1)), size
+
+
+def _open_side(subscripts: Sequence[Affine], base: Affine, extent: Open) -> tuple[Affine, int]:
+    """A slice's own piece of the axis, or else all of it: any other run might reach past the live extent."""
+    for atom, size in base.terms:
+        if isinstance(atom, Parameter) and 0 < size < extent:
+            start, length = open_piece(atom.number, extent, size)
+            steps = [
+                affine(axis) for subscript in subscripts for axis in subscript.iters() if axis.extent == length
+            ]
+            if all(subscript - start in (Affine(), *steps) for subscript in subscripts):
+                return start, length
+    return Affine(), extent

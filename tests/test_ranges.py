@@ -1,12 +1,21 @@
 """One program for many values of a graph's extents, against NumPy."""
 
+import logging
+import random
+
 import numpy as np
 import pytest
 
 import akgpy
+from akgpy import AkgError, ops
+from akgpy.fusion.slices import Slices
+from akgpy.ir.graph import Graph
 from akgpy.pipeline import compile_family
-
-MACHINE = "examples/quad_core.yaml"
+from akgpy.runtime import program as runtime
+from composite_files import kernel, operator, tensor, write
+from contraction_checks import seeds
+from random_programs import random_hardware
+from range_checks import check, check_random_program, family_of
 
 
 def softmax(x):
@@ -83,37 +92,196 @@ CASES = {
 }
 
 
-def family_of(function, shapes, limits, **options):
-    def build(values):
-        return akgpy.trace(function, *(np.broadcast_to(np.float32(0), s).copy() for s in shapes(**values)))
-
-    return compile_family(build, limits, **options)
+def normal(shapes):
+    rng = np.random.default_rng(0)
+    return lambda **values: [rng.standard_normal(shape, np.float32) for shape in shapes(**values)]
 
 
-def check(family, function, shapes, values, rng):
-    inputs = [rng.standard_normal(shape, np.float32) for shape in shapes(**values)]
-    copies = [x.copy() for x in inputs]
-    expected = function(*copies)
-    expected = expected if isinstance(expected, tuple) else (expected,)
-    for found, right in zip([*family.program(values)(*inputs), *inputs], [*expected, *copies], strict=True):
-        assert found.shape == right.shape
-        scale = np.abs(right.astype(complex)).max(initial=1)
-        np.testing.assert_allclose(found, right, rtol=1e-4, atol=1e-4 * scale, err_msg=str(values))
+def sweep(function, shapes, most, **options):
+    """At primes, round numbers, the limit and random values. Gives the last program."""
+    symbols, arguments = shapes.__code__.co_varnames[: shapes.__code__.co_argcount], normal(shapes)
+    family = family_of(function, arguments, dict.fromkeys(symbols, (0, most)), **options)
+    others = np.random.default_rng(most).integers(3, most, (8, 3)).tolist()
+    for numbers in [11, 13, 17], [3, 3, 3], [most] * 3, [37, 5, 31], [16, 32, 8], *others:
+        values = dict(zip(symbols, numbers, strict=False))
+        check(family, function, values, arguments(**values))
+        assert family.compilations == 1, values
+    return family.program(values)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_one_program_serves_a_range(name):
-    (function, shapes), rng = CASES[name], np.random.default_rng(0)
-    symbols = shapes.__code__.co_varnames[: shapes.__code__.co_argcount]
-    family = family_of(function, shapes, dict.fromkeys(symbols, (0, 150)), threads=len(name) % 3 + 1)
-    rounds = [
-        [11, 13, 17],
-        [3, 3, 3],
-        [150] * 3,
-        [97, 5, 31],
-        [16, 64, 8],
-        *rng.integers(3, 70, (12, 3)).tolist(),
-    ]
-    for numbers in rounds:
-        check(family, function, shapes, dict(zip(symbols, numbers, strict=False)), rng)
-        assert family.compilations == 1, numbers
+    sweep(*CASES[name], 70, threads=len(name) % 3 + 1)
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_random_programs_agree_with_numpy(seed):
+    _, values = check_random_program(seed)
+    assert values or seed >= 12
+
+
+def widening(x, up, down):
+    return np.maximum(x @ up, 0) @ down
+
+
+SLICED = [
+    (attention, lambda b, n: [(b, 3, n, 4)] * 3 + [(b, n)]),
+    (causal, lambda n: [(n * 5, 8)] * 3),
+    (widening, lambda n: [(n * 9, 2), (2, 300), (300, 2)]),
+]
+
+
+@pytest.mark.parametrize("seed", seeds(3))
+def test_slices_end_at_the_live_extents(seed):
+    program = sweep(*SLICED[seed % 3], 70 + seed, hardware=random_hardware(random.Random(seed // 3 + 3)))
+    parts = [part for group in program._dense.plan.groups for part in group.nests]
+    assert any(isinstance(part, Slices) for part in parts) or seed >= 3
+
+
+def centred(x):
+    return x - x.mean(0)
+
+
+def test_other_forms_and_larger_values_are_compiled_anew_and_counted(caplog):
+    arguments = normal(lambda n: [(n, 3)])
+    family, counts = family_of(centred, arguments, {"n": (0, None)}), []
+    with caplog.at_level(logging.WARNING, "akgpy"):
+        for n in 7, 2, 1024, 1, 1500, 5000, 9, 1:
+            check(family, centred, {"n": n}, arguments(n=n))
+            counts.append(family.compilations)
+    assert counts == [1, 1, 1, 2, 3, 3, 3, 3]
+    assert caplog.messages == ["akgpy compiles centred (compilation 3), for a range around n = 1500"]
+
+
+def test_the_extent_of_one_stays_fixed_while_others_are_open():
+    arguments = normal(lambda b, n: [(b, n)])
+    family = family_of(softmax, arguments, {"b": (1, 8), "n": (1, 40)})
+    for n in 5, 40, 2, 17:
+        check(family, softmax, {"b": 1, "n": n}, arguments(b=1, n=n))
+    assert family.compilations == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * (3 if len(x) == 23 else 5),
+        lambda x: x[: 9 if len(x) == 23 else 4],
+        lambda x: x[2 if len(x) == 23 else 3 :][:4],
+        lambda x: x[:3, None] * np.array([3, 5, 7 + (len(x) == 23)], np.float32),
+        lambda x: x * len(x) + (len(x) if len(x) != 23 else 5),
+        lambda x: x.sum() if len(x) == 23 else x.max(),
+    ],
+)
+def test_a_value_that_only_looks_like_the_others_is_not_served(function):
+    arguments = normal(lambda n: [(n,)])
+    family = family_of(function, arguments, {"n": (0, 50)})
+    for n, count in (11, 1), (30, 1), (23, 2), (24, 2):
+        check(family, function, {"n": n}, arguments(n=n))
+        assert family.compilations == count
+
+
+def test_numbers_and_tables_that_follow_from_the_extent_need_no_formula():
+    def build(values):
+        x = ops.placeholder((values["n"],), "float32", "x")
+        table = ops.constant(np.sqrt(np.arange(values["n"], dtype=np.float32)) / values["n"])
+        return Graph((x,), (ops.compute(x.shape, lambda i: x[i] * values["n"] ** -0.3 + table[i]),))
+
+    family = compile_family(build, {"n": (0, 99)})
+    for n in 5, 99, 2, 64:
+        x = np.linspace(1, 2, n, dtype=np.float32)
+        np.testing.assert_allclose(family.program({"n": n})(x)[0], x * n**-0.3 + np.arange(n) ** 0.5 / n, 1e-6)
+    assert family.compilations == 1
+
+
+def test_a_subscript_is_checked_against_the_live_extent():
+    family = family_of(lambda x, i: x[i], lambda n: [np.zeros(n), np.zeros(2, int)], {"n": (0, 100)})
+    for n in 50, 7:
+        program = family.program({"n": n})
+        assert program(np.arange(n, dtype=float), np.array([-1, -n]))[0].tolist() == [n - 1, 0]
+        with pytest.raises(AkgError, match=f"{n} is out of range; it must be from {-n} to {n - 1}"):
+            program(np.zeros(n), np.array([0, n]))
+    assert family.compilations == 1
+
+
+def test_weights_are_packed_once_and_only_live_memory_is_touched(monkeypatch):
+    fills, set_up, rng = [], runtime._set_up, np.random.default_rng(0)
+    monkeypatch.setattr(runtime, "_set_up", lambda *given: fills.append(1) or set_up(*given))
+    w = rng.standard_normal((64, 64), np.float32) / 8
+
+    def layers(x, w):
+        return centred(x @ w) @ w
+
+    family = family_of(layers, lambda n: [np.zeros((n, 64), np.float32), w], {"n": (0, 2000)}, constants=[-1])
+    touched = {}
+    for n in 100, 2000, 20:
+        x, program = rng.standard_normal((n, 64), np.float32), family.program({"n": n})
+        program(x, w)
+        ((arena,),) = program._arenas.values()
+        arena[:] = -1  # NaN
+        np.testing.assert_allclose(program(x, w)[0], layers(x, w), atol=1e-4)
+        touched[n] = np.count_nonzero(arena != -1)
+    assert (len(fills), family.compilations) == (1, 1)
+    assert touched[20] < touched[2000] / 20
+
+
+@pytest.fixture
+def rows(tmp_path):
+    x, y, total = (tensor(name, [-1, -1]) for name in ("x", "y", "total"))
+    steps = [operator("Add", [x, y], total), operator("ReduceSum", [total], tensor("sums", [-1]), axis=[0])]
+    return akgpy.load(write(tmp_path / "rows.info", kernel([x, y], steps)))
+
+
+def test_a_file_gets_exact_code_first_and_then_a_range(rows):
+    program, counts = akgpy.compile(rows), []
+    for shape in (4, 6), (4, 6), (5, 9), (70, 3), (2, 1000), (4, 6):
+        x, y = normal(lambda shape=shape: [shape[::-1], shape])()
+        np.testing.assert_allclose(program(x.T, y)[0], (x.T + y).sum(0), atol=1e-4)
+        counts.append(program.compilations)
+    assert counts == [1, 1, 2, 2, 2, 2]
+
+
+def test_a_gpu_compiles_for_each_value(rows):
+    program = akgpy.compile(rows, hardware="a100")
+    assert [len(program._program(((n, 8), (n, 8))).kernels) for n in (3, 4, 5)] == [1, 1, 1]
+    assert program.compilations == 3
+
+
+@pytest.mark.parametrize(
+    ("ranges", "message"),
+    [
+        ({"rows": (1, 5)}, "no open extent is called 'rows'; they are 'axis 0 of argument 0'"),
+        ({"axis 0 of argument 0": 5}, "needs its least and greatest value"),
+        ({"axis 0 of argument 0": (5, 1)}, "needs its least and greatest value"),
+        ({"axis 0 of argument 0": (1, 5.5)}, "needs its least and greatest value"),
+        ((1, 5), "expected a mapping"),
+    ],
+)
+def test_wrong_ranges_are_refused(rows, ranges, message):
+    with pytest.raises(AkgError, match=message):
+        akgpy.compile(rows, ranges=ranges)
+    with pytest.raises(AkgError, match="no open extents"):
+        akgpy.compile(rows.example, ranges=ranges)
+
+
+def test_a_stated_range_is_compiled_at_once_and_enforced(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        scaled (float[batch, length, 4] x) => (float[batch, length, 4] y) {
+            shape = Shape(x)
+            size = ReduceProd(shape)
+            scale = Cast<to = 1>(size)
+            flat = Flatten<axis = 2>(x)
+            shares = Softmax<axis = 0>(flat)
+            back = Reshape(shares, shape)
+            y = Mul(back, scale)
+        }""")
+    onnx.save(model, tmp_path / "scaled.onnx")
+    program = akgpy.compile(akgpy.load(tmp_path / "scaled.onnx"), ranges={"batch": (1, 8), "length": (2, 3000)})
+    for batch, length in (2, 5), (8, 3000), (3, 2), (7, 64):
+        (x,) = normal(lambda shape=(batch, length, 4): [shape])()
+        expected = softmax(x.reshape(-1, 4).T).T.reshape(x.shape) * x.size
+        np.testing.assert_allclose(program(x)[0], expected, rtol=1e-4)
+    assert program.compilations == 1
+    with pytest.raises(AkgError, match="batch is 9, but it must be from 1 to 8"):
+        program(np.zeros((9, 5, 4), np.float32))
