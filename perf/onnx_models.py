@@ -38,9 +38,7 @@ def main():
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = options.threads
     session = onnxruntime.InferenceSession(path, settings)
-    start = time.perf_counter()
     program = akgpy.compile(akgpy.load(path), threads=options.threads)
-    print(f"{MODEL[0]}: loaded in {time.perf_counter() - start:.1f} s")
 
     random, figures, faults = np.random.default_rng(0), {}, {}
     for batch, length in SHAPES:
@@ -53,7 +51,8 @@ def main():
         error = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
         figures[name] = {"error": error, "first_call_seconds": first}
         print(
-            f"{name}: error {error:.1e}, first call {first:.1f} s, {len(program.kernels)} kernels", flush=True
+            f"{name}: error {error:.1e}, first call {first:.1f} s, compilations {program.compilations}",
+            flush=True,
         )
         if ours.shape != theirs.shape or not error < TOLERANCE:
             faults[name] = f"the error is {error:.1e}"

@@ -392,3 +392,16 @@ def _(d):
     (m, n, k), dtype = d.shape(3, 3), d.pick("uint8", "int8")
     a, b = d.array([2, m, k], "uint8"), d.array([k, n], dtype)
     return d.node(a, None, d.array([], "uint8"), B=b, b_zero_point=d.array(d.pick([], [n]), dtype))
+
+
+@makes("DFT")
+def _(d):
+    x, length = d.array([*d.shape(2, 3), d.int(1, 2)]), d.pick(None, d.int(2, 12))
+    return d.node(x, dft_length=length, axis=d.int(1, x.ndim - 2), onesided=d.int(0, x.shape[-1] == 1))
+
+
+@makes("STFT")
+def _(d):
+    length = d.int(2, 12)
+    x, window = d.array([2, d.int(12, 30), 1]), d.pick(None, d.array([length]))
+    return d.node(x, window=window, frame_step=d.int(1, 5), frame_length=length, onesided=d.int(0, 1))

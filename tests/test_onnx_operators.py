@@ -93,6 +93,14 @@ def test_normalisation_survives_a_large_mean():
     np.testing.assert_allclose(y, [[-(1.5**0.5), 0, 1.5**0.5]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("length", [3, 6, 7, 12])
+def test_the_real_inverse_transform_is_numpys(length):
+    x = np.random.default_rng(0).standard_normal((2, 4, 2))
+    feeds, transform = {"x": x}, node("DFT", ["x", "n"], ["y"], inverse=1, onesided=1)
+    (y,) = interpreted(model_of([transform], feeds, ["y"], {"n": length}), feeds)
+    np.testing.assert_allclose(y[..., 0], np.fft.irfft(x @ [1, 1j], length), atol=1e-12)
+
+
 def test_folded_integers_round_as_the_standard_says():
     nodes = [
         node("Div", ["a", "b"], ["q"]),

@@ -11,6 +11,7 @@ from akgpy.frontends.onnx import (
     resizing,
     sequences,
     shapes,
+    signals,
     windows,
 )
 from akgpy.frontends.onnx.call import Rule
@@ -26,5 +27,6 @@ RULES: dict[str, Rule] = {
     **resizing.RULES,
     **sequences.RULES,
     **shapes.RULES,
+    **signals.RULES,
     **windows.RULES,
 }
