@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from akgpy.frontends.files import load
     from akgpy.frontends.tracing import trace
     from akgpy.hosts.pytorch import torch_report
+    from akgpy.hosts.relax import relax_pass
     from akgpy.ir.graph import Graph
     from akgpy.jitting import jit
     from akgpy.pipeline import compile
@@ -35,6 +36,7 @@ __all__ = [
     "jit",
     "load",
     "profile",
+    "relax_pass",
     "sweep",
     "tiling",
     "torch_report",
@@ -52,6 +54,7 @@ _HOMES = {
     "jit": "jitting",
     "load": "frontends.files",
     "profile": "runtime.profiling",
+    "relax_pass": "hosts.relax",
     "sweep": "report",
     "torch_report": "hosts.pytorch",
     "trace": "frontends.tracing",

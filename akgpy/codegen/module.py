@@ -31,7 +31,7 @@ _FEWEST_IN_PARTS = 8  # routines; fewer do not repay starting a process
 _NO_ENTRY = "akgpy.no_entry"  # marks a module whose functions are all called as C functions
 _DEBUG_LINE = re.compile(r"^(\.Ltmp\d+:|\t\.(loc|file|cfi_\w+)\b.*)\n", re.MULTILINE)
 
-_Key = tuple[Routine, int]  # with the number of its slice's coordinates
+RoutineKey = tuple[Routine, int]  # with the number of its slice's coordinates
 
 #: TVM sets LLVM's options for the whole process while it generates code.
 LLVM_LOCK = threading.Lock()
@@ -52,20 +52,19 @@ def emit_parts(
 
     If ``timed``, ``main`` takes one more array, for the clock's readings before and after each launch.
     """
-    every = _used((call for launch in schedule.launches + schedule.setup for call in _calls(launch)), 0)
-    names = {key: tvm.ir.GlobalVar(f"nest{k}") for k, key in enumerate(dict.fromkeys(every))}
+    names = routine_names(schedule.launches + schedule.setup)
     count = min(most, len(names)) if len(names) >= _FEWEST_IN_PARTS else 1
 
-    def routines(keys: Iterable[_Key]) -> dict[Tir, Tir]:
-        return {names[k]: emit_routine(k[0], names[k].name_hint, processor.features, k[1]) for k in keys}
+    def routines(keys: Iterable[RoutineKey]) -> dict[Tir, Tir]:
+        return emit_routines({key: names[key] for key in keys}, processor)
 
     def entries() -> dict[Tir, Tir]:
         callees = {key: _exported(name) if count > 1 else name for key, name in names.items()}
-        bodies = {"main": _Entry(callees, schedule.arguments, timed=timed).emit(schedule.launches)}
-        bodies |= {"setup": _Entry(callees, schedule.arguments).emit(schedule.setup)} if schedule.setup else {}
+        bodies = {"main": Entry(callees, schedule.arguments, timed=timed).emit(schedule.launches)}
+        bodies |= {"setup": Entry(callees, schedule.arguments).emit(schedule.setup)} if schedule.setup else {}
         return {tvm.ir.GlobalVar(name): body.with_attr("global_symbol", name) for name, body in bodies.items()}
 
-    def library(keys: Iterable[_Key]) -> tvm.IRModule:
+    def library(keys: Iterable[RoutineKey]) -> tvm.IRModule:
         functions = {name: f.with_attr("global_symbol", _exported(name)) for name, f in routines(keys).items()}
         return tvm.IRModule(functions, attrs={_NO_ENTRY: 1})
 
@@ -73,6 +72,15 @@ def emit_parts(
         return [lambda: tvm.IRModule(routines(names) | entries())]
     shares = (list(names)[k :: count - 1] for k in range(count - 1))
     return [lambda: tvm.IRModule(entries()), *(functools.partial(library, keys) for keys in shares)]
+
+
+def routine_names(launches: Iterable[Launch]) -> dict[RoutineKey, Tir]:
+    every = _used((call for launch in launches for call in _calls(launch)), 0)
+    return {key: tvm.ir.GlobalVar(f"nest{k}") for k, key in enumerate(dict.fromkeys(every))}
+
+
+def emit_routines(names: Mapping[RoutineKey, Tir], processor: Processor) -> dict[Tir, Tir]:
+    return {name: emit_routine(k[0], name.name_hint, processor.features, k[1]) for k, name in names.items()}
 
 
 def _exported(name: Tir) -> str:
@@ -83,7 +91,7 @@ def _calls(launch: Launch) -> tuple[Call, ...]:
     return launch.calls + launch.merges
 
 
-def _used(calls: Iterable[Call], slice_rank: int) -> Iterator[_Key]:
+def _used(calls: Iterable[Call], slice_rank: int) -> Iterator[RoutineKey]:
     for call in calls:
         if isinstance(call.routine, Routine):
             yield call.routine, slice_rank
@@ -91,12 +99,15 @@ def _used(calls: Iterable[Call], slice_rank: int) -> Iterator[_Key]:
             yield from _used((inner for step in call.routine.steps for inner in step.calls), call.routine.rank)
 
 
-def build(module: tvm.IRModule, processor: Processor, *, optimised: bool = True) -> tvm.runtime.Module:
+def build(
+    module: tvm.IRModule, processor: Processor, *, optimised: bool = True, more_passes: Sequence[Tir] = ()
+) -> tvm.runtime.Module:
     """TVM's usual passes rewrite float arithmetic, and nothing here needs them: only the entry is lowered."""
     target = processor.tvm_target(optimised=optimised)
     passes = [
         tirx.transform.BindTarget(target),
         *([] if _NO_ENTRY in module.attrs else [tirx.transform.MakePackedAPI()]),
+        *more_passes,
         tirx.transform.LowerTVMBuiltin(),
     ]
     with LLVM_LOCK:
@@ -111,8 +122,8 @@ def assembly(module: tvm.IRModule, processor: Processor) -> str:
     return _DEBUG_LINE.sub("", text.partition("\t.section\t.debug")[0])
 
 
-class _Entry:
-    def __init__(self, callees: Mapping[_Key, Tir | str], arguments: int, *, timed: bool = False) -> None:
+class Entry:
+    def __init__(self, callees: Mapping[RoutineKey, Tir | str], arguments: int, *, timed: bool = False) -> None:
         self.callees, self.builder, self.timed = callees, Builder(), timed
         self.tensors = [tirx.Var(f"arg{k}", "handle") for k in range(arguments + timed)]
         self.addresses = [
@@ -186,7 +197,10 @@ class _Entry:
         value = self.builder.let(tirx.BufferLoad(arena, [integer(witness.offset // INT64.itemsize)]))
         with self.builder.when(tirx.NE(value, integer(Check.PASSED))):
             self.builder.emit(tirx.BufferStore(arena, value, [integer(0)]))
-            self.builder.emit(tirx.Return(integer(number + 1)))
+            self._fail(number)
+
+    def _fail(self, number: int) -> None:
+        self.builder.emit(tirx.Return(integer(number + 1)))
 
 
 def _address(location: Location, addresses: Sequence[Tir], task: Tir) -> Tir:

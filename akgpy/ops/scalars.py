@@ -207,6 +207,15 @@ def logit(p: Expr) -> Expr:
     return where(abs(p - 0.5) < 0.25, 2 * apply("atanh", 2 * p - 1), apply("log", p / (1 - p)))
 
 
+def gelu(x: Expr) -> Expr:
+    return x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5)))
+
+
+def gelu_by_tanh(x: Expr) -> Expr:
+    slope = math.sqrt(8 / math.pi)  # (1 + tanh(u)) / 2 is the sigmoid of 2u
+    return x * apply("sigmoid", x * (slope + slope * 0.044715 * (x * x)))
+
+
 def log_sigmoid(x: Expr) -> Expr:
     return apply("min", x, 0) - apply("log1p", apply("exp", -abs(x)))
 
