@@ -11,7 +11,7 @@ from akgpy.fusion.sweeps import Sweep
 from akgpy.ir import dtypes, walk
 from akgpy.ir.affine import Affine, Iter, Loaded
 from akgpy.ir.expr import Apply, Cast, Const, Expr, Guard, Read
-from akgpy.ir.extents import is_open
+from akgpy.ir.extents import is_open, varies
 from akgpy.ir.graph import Tensor
 from akgpy.ir.reducers import SUM, Fold, SoftmaxSum
 from akgpy.ir.statements import Statement
@@ -173,7 +173,7 @@ def is_constant(values: Sequence[Expr], fixed: Collection[Tensor]) -> bool:
     """Whether the values come from ``fixed`` buffers alone, and are the same for every slice and extent."""
     nodes = walk.nodes(values)
     read = {node.tensor for node in nodes if isinstance(node, Read)}
-    moves = any(index.has_parameters for node in nodes for index in node.affines)
+    moves = any(index.has_parameters or varies(index) for node in nodes for index in node.affines)
     moves = moves or any(is_open(axis) for value in values for axis in value.iters)
     return bool(read) and all(tensor in fixed for tensor in read) and not moves
 

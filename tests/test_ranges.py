@@ -203,6 +203,25 @@ def test_a_subscript_is_checked_against_the_live_extent():
     assert family.compilations == 1
 
 
+@pytest.mark.parametrize("is_input", [False, True])
+def test_what_constants_give_is_not_kept_if_it_depends_on_an_extent(is_input):
+    table, picks = np.arange(60, dtype=np.float32), np.array([-1, -2])
+
+    def build(values):
+        x = ops.placeholder((values["n"],), "float32", "x")
+        given = [
+            ops.placeholder(a.shape, a.dtype, "a") if is_input else ops.constant(a) for a in (table, picks)
+        ]
+        last = ops.elementwise("exp", ops.take(ops.sliced(given[0], [slice(x.size)]), given[1], 0))
+        return Graph((x, *given * is_input), (ops.compute((x.size, 2), lambda i, j: x[i] * last[j]),))
+
+    family = compile_family(build, {"n": (0, 60)}, constants=[1, 2] * is_input)
+    for n in 9, 60, 4:
+        (found,) = family.program({"n": n})(np.ones(n, np.float32), *[table, picks] * is_input)
+        np.testing.assert_allclose(found, np.exp(np.tile([n - 1, n - 2], (n, 1))), rtol=1e-5)
+    assert family.compilations == 1
+
+
 def test_weights_are_packed_once_and_only_live_memory_is_touched(monkeypatch):
     fills, set_up, rng = [], runtime._set_up, np.random.default_rng(0)
     monkeypatch.setattr(runtime, "_set_up", lambda *given: fills.append(1) or set_up(*given))

@@ -253,7 +253,8 @@ class _Emitter:
         for ahead in (ahead for ahead in self.step.prefetches if ahead.outside == outside):
             run = points.run(ahead.address, ahead.buffer)
             assert run is not None
-            element = tirx.BufferLoad(self.frame.buffers[ahead.buffer], [run[0]])
+            at = run[0] if ahead.further is None else tirx.Add(run[0], points.value(ahead.further).tir)
+            element = tirx.BufferLoad(self.frame.buffers[ahead.buffer], [at])
             flags = (int(ahead.writes), _INTO_ALL_CACHES if ahead.nearest else _INTO_OUTER_CACHES, _DATA)
             arguments = (tirx.address_of(element), *(integer(flag, "int32") for flag in flags))
             self.builder.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", *arguments)))

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Iterable
 from typing import Self
 
-from akgpy.ir.affine import Affine, Iter, affine
+from akgpy.ir.affine import Affine, Iter, Loaded, affine
 
 
 class Open(int):
@@ -50,6 +50,11 @@ def is_open(axis: Iter) -> bool:
 
 def any_open(extents: Iterable[int]) -> bool:
     return any(isinstance(extent, Open) for extent in extents)
+
+
+def varies(index: Affine) -> bool:
+    """Whether it depends on symbols. A loaded subscript does through the extent at which it wraps and stops."""
+    return index.has_symbols or any_open(atom.extent for atom in index.atoms() if isinstance(atom, Loaded))
 
 
 def grain(extent: int) -> int:

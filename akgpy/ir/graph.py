@@ -16,7 +16,7 @@ from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, Loaded, affine
 from akgpy.ir.dtypes import Array, DType
 from akgpy.ir.expr import Expr
-from akgpy.ir.extents import any_open
+from akgpy.ir.extents import any_open, varies
 from akgpy.ir.reducers import Reducer
 
 Shape = tuple[int, ...]
@@ -106,7 +106,7 @@ class Tensor:
         """Whether its extents or its subscripts depend on symbols."""
         indices = (index for node in walk.nodes(self.expressions) for index in node.affines)
         extents = (*self.shape, *(axis.extent for axis in self.domain))
-        return any_open(extents) or any(index.has_symbols for index in indices)
+        return any_open(extents) or any(map(varies, indices))
 
     def __getitem__(self, index: Affine | Expr | int | tuple[Affine | Expr | int, ...]) -> Expr:
         """One element. An integer expression is a loaded subscript; if negative, it counts from the end."""

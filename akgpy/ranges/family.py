@@ -23,6 +23,7 @@ from akgpy.ranges.unknowns import IrregularError, Unknowns
 from akgpy.runtime.program import Program, remembered
 
 _MOST_RANGES = 16  # older ones are read from the disk cache again
+_MOST_MEMBERS = 4096  # each holds a few numbers, and spares building a graph
 _QUIET_COMPILATIONS = 2
 
 
@@ -41,6 +42,7 @@ class Family:
     ) -> None:
         self._build, self._limits, self._compile, self._exact = build, dict(limits), compile_graph, exact
         self._members: dict[tuple[int, ...], Program] = {}
+        self._exact_members: dict[tuple[int, ...], Program] = {}
         self._ranges: list[tuple[Unknowns, Program]] = []  # the newest first
         self._lock = threading.RLock()
         self.compilations = 0
@@ -51,10 +53,10 @@ class Family:
             key = tuple([values[name] for name in self._limits])
         except KeyError as error:
             raise AkgError(f"the symbol {error.args[0]} has no value") from None
-        found = self._members.get(key)
+        found = self._members.get(key) or self._exact_members.get(key)
         if found is None:
             with self._lock:
-                found = remembered(self._members, key, lambda: self._member(key))
+                found = self._members.get(key) or self._exact_members.get(key) or self._member(key)
         return found
 
     def _member(self, key: tuple[int, ...]) -> Program:
@@ -65,7 +67,9 @@ class Family:
                 raise AkgError(f"the symbol {name} is {values[name]}, but it must be {allowed}")
         graph = self._build(values)
         is_open = bool(values) and self._exact is not None and self.compilations >= self._exact
-        return (self._in_range(graph, values) if is_open else None) or self._compiled(graph, values)
+        if is_open and (member := self._in_range(graph, values)):
+            return remembered(self._members, key, lambda: member, _MOST_MEMBERS)
+        return remembered(self._exact_members, key, lambda: self._compiled(graph, values))
 
     def _in_range(self, graph: Graph, values: Values) -> Program | None:
         check_bounds(graph)

@@ -266,10 +266,10 @@ def failure(check: Check, witness: int) -> AkgError:
     return AkgError(f"{check.witness.origin or 'an operator'}: {check.subscript.complaint(witness)}")
 
 
-def remembered(known: dict[Any, _T], key: Any, make: Callable[[], _T]) -> _T:
+def remembered(known: dict[Any, _T], key: Any, make: Callable[[], _T], most: int = _MOST_VARIANTS) -> _T:
     found = known.get(key)
     if found is None:
         found = known[key] = make()
-        for old in list(known)[:-_MOST_VARIANTS]:
+        for old in list(known)[:-most]:
             known.pop(old, None)
     return found

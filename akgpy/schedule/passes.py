@@ -64,6 +64,7 @@ class Prefetch:
     writes: bool = False
     nearest: bool = True  # or only as far as the second cache
     outside: int = 0  # it is issued ahead of this many of the innermost loops
+    further: Expr | None = None  # elements to add to the address, where that is not affine
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import math
 from collections.abc import Iterator, Mapping
 
 from akgpy.fusion.nests import Nest
-from akgpy.ir import walk
+from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, affine, dot
 from akgpy.ir.expr import Expr, Read
+from akgpy.ir.extents import is_open, live
 from akgpy.ir.graph import Tensor, row_major
 from akgpy.poly.tiles import Tiling
 from akgpy.schedule.passes import Pass, Prefetch
@@ -116,9 +117,27 @@ class _Prefetcher:
         corner = {axis: affine(axis) + move for axis, move in self._to_next_tile(level, panel.iters).items()}
         corner |= {axes[k]: corner[axes[k]] - self._inside(k, level) for k in terms if axes[k] in corner}
         share = ceil_div(self.width, math.prod(strips.values()))
-        address = panel.affines[0].replace(corner) + (strip * math.prod(terms.values()) + term) * share
+        address, further = panel.affines[0].replace(corner), None
+        if any(is_open(axes[axis]) for axis in strips):
+            number, count = self._live_strips(strips)
+            further = (number * math.prod(terms.values()) + term) * ((count + (self.width - 1)) // count)
+            share = ceil_div(self.width, 2)
+        else:
+            address += (strip * math.prod(terms.values()) + term) * share
         for at in range(0, share, self._line(panel.tensor)):
-            yield Prefetch(panel.tensor, address + at, nearest=False)
+            yield Prefetch(panel.tensor, address + at, nearest=False, further=further)
+
+    def _live_strips(self, strips: Mapping[int, int]) -> tuple[Expr, Expr]:
+        """The number of the strip at hand, and how many there are in this call."""
+        number, count = expr.position(affine(0)), expr.position(affine(1))
+        for axis, most in strips.items():
+            step, ends = (
+                self.registers.steps[axis],
+                (live(self.nest.axes[axis].extent), self.tiling.share(axis)),
+            )
+            own = expr.apply("min", expr.apply("min", *((end + (step - 1)) // step for end in ends)), most)
+            number, count = number * own + self._inside(axis, self.machine.pack_level) // step, count * own
+        return number, count
 
     def _inside(self, axis: int, level: int) -> Affine:
         return affine(self.nest.axes[axis]) - self.tiling.origin(axis, range(level + 1))
