@@ -68,6 +68,15 @@ def test_a_sample_of_the_pass_list_passes(monkeypatch):
     }
 
 
+def test_the_manual_lists_the_unsupported_operators():
+    page = (Path(__file__).parents[1] / "docs/onnx.md").read_text(encoding="utf-8")
+    nodes = [node(s.name, [], ["y"]) for s in onnx.defs.get_all_schemas() if not s.domain]
+    with pytest.raises(AkgError) as caught:
+        onnx_backend.prepare(model_of(nodes, {}, ["y"], opset=29))
+    listed = str(caught.value).partition(": ")[2].partition(";")[0].replace(" (1 node)", "")
+    assert f"| Unsupported operators | {listed} |" in page
+
+
 def run(kind, *inputs, opset=18, outputs=1, **attributes):
     names = [f"x{k}" for k in range(len(inputs))], [f"y{k}" for k in range(outputs)]
     return onnx_backend.run_node(
