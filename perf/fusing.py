@@ -171,7 +171,21 @@ def irregular(b, size):
     return b.graph(*(tensor for tensor in unread if tensor not in read))
 
 
-KINDS = {f.__name__: f for f in (chain, residual, transformer, convolutions, branches, optimiser, irregular)}
+def tangle(b, size):
+    """A random graph of elementwise operators and row sums on one shape, each of which reads recent results."""
+    rng, made = random.Random(0), [b.new(256, 512) for _ in range(4)]
+    while b.count(made[-1]) < size:
+        x, other, choice = made[-1], rng.choice(made[-8:]), rng.random()
+        if choice < 0.3:
+            made.append(ops.elementwise(rng.choice(["tanh", "exp", "abs", "neg"]), x))
+        else:
+            other = ops.reduce(other, SUM, [1], keepdims=True) if choice > 0.95 else other
+            made.append(ops.elementwise(rng.choice(["add", "mul", "max", "sub"]), x, other))
+    return b.graph(made[-1])
+
+
+REPEATING = chain, residual, transformer, convolutions, branches, optimiser
+KINDS = {f.__name__: f for f in (*REPEATING, tangle, irregular)}
 
 
 def measure(kind, size, hardware):

@@ -62,6 +62,9 @@ class Statement:
 def substituted(statements: Sequence[Statement], iters: Mapping[Iter, Affine]) -> tuple[Statement, ...]:
     """The statements over other axes. An axis gives way to the iterators of its replacement."""
 
+    if all(value.terms == ((axis, 1),) and not value.constant for axis, value in iters.items()):
+        return tuple(statements)
+
     def image(axes: frozenset[Iter]) -> frozenset[Iter]:
         return frozenset().union(*(iters[axis].iters() if axis in iters else (axis,) for axis in axes))
 
