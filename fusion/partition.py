@@ -4,7 +4,7 @@ Until the end a nest is only a *draft*: the first nest that was formed with its 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import networkx as nx
 
 from akgpy.fusion.alignment import aligned
 from akgpy.fusion.inlining import Inlined
+from akgpy.fusion.likeness import Likeness, likeness, renumbered
 from akgpy.fusion.nests import Nest, form_nest
 from akgpy.fusion.order import Order
 from akgpy.fusion.precedents import Outline, Precedents, other_fields
@@ -26,13 +27,14 @@ _MOST_STATEMENTS = 32
 _MOST_NODES = 1000
 _MOST_PARTNERS = 6  # tried for each statement
 _MOST_BETWEEN = 4
+_FEWEST_ALIKE = 4  # statements whose joins were priced, before others like them join unpriced
 
 
 def partition(program: Inlined, machine: Machine, known: Precedents) -> "tuple[nx.DiGraph[Nest], Joins]":
     """The nests, with an edge wherever one must run before another, and the reasons for them."""
     done = _Partition(program, machine, known)
     drafts = done.order.graph
-    nests = {draft: draft.nest(machine) for draft in drafts}
+    nests = {draft: done.form(draft).nest(machine) for draft in drafts}
     graph: nx.DiGraph[Nest] = nx.DiGraph()
     graph.add_nodes_from(nests.values())
     graph.add_edges_from((nests[x], nest) for draft, nest in nests.items() for x in drafts.predecessors(draft))
@@ -44,11 +46,9 @@ class _Model(NamedTuple):
     buffers: tuple[Tensor, ...]  # in the order of its outline
 
 
-@dataclass(eq=False, slots=True)
-class _Draft:
+class _Form(NamedTuple):
     model: _Model
     buffers: tuple[Tensor, ...]
-    members: list[int]  # the numbers of its statements, in order
 
     @property
     def own(self) -> dict[Tensor, Tensor]:
@@ -63,6 +63,13 @@ class _Draft:
     def nest(self, machine: Machine) -> Nest:
         nest = self.model.nest
         return nest if self.buffers == self.model.buffers else nest.renamed(self.own, machine)
+
+
+@dataclass(eq=False, slots=True)
+class _Draft:
+    members: list[int]  # the numbers of its statements, in order
+    form: _Form | None = None  # it is left open until a price is needed
+    likeness: Likeness | None = None
 
 
 class _Partition:
@@ -80,9 +87,10 @@ class _Partition:
         writer: dict[Tensor, int] = {}
         seen: dict[Tensor, list[int]] = defaultdict(list)
         for number, statement in enumerate(program.statements):
-            draft = self._single(number)
+            draft = _Draft([number])
             self.holder.append(draft)
-            sources = sorted(map(draft.own.__getitem__, draft.model.nest.sources), key=lambda t: -t.nbytes)
+            read = dict.fromkeys(node.tensor for node in statement.reads)
+            sources = sorted((t for t in read if t is not statement.target), key=lambda t: -t.nbytes)
             self.order.add(draft, (self.holder[writer[t]] for t in (*sources, statement.target) if t in writer))
             # Those that wrote or read its largest operands save the most traffic.
             related = [k for t in sources for k in ([writer[t]] if t in writer else []) + seen[t][:-4:-1]]
@@ -103,25 +111,27 @@ class _Partition:
         inside = set(numbers)
         return [t for t in self._targets(numbers) if t in self.wanted or not inside.issuperset(self.readers[t])]
 
-    def _single(self, number: int) -> _Draft:
-        statement, exported, outline = self.program.statements[number], self._exported([number]), Outline()
+    def form(self, draft: _Draft) -> _Form:
+        if draft.form is not None:
+            return draft.form
+        alike = draft.likeness if len(draft.members) > 1 else None
+        statements = list(alike.writers.values()) if alike else [self.program.statements[draft.members[0]]]
+        exported, outline = self._exported(draft.members), Outline()
         key = (
-            outline.number(statement.target),
-            outline.expressions(statement.expressions),
-            None if statement.scatters else statement.address,  # a scatter's is among its expressions
-            other_fields(statement, "target", "values", "address"),
+            *(_outlined(statement, outline) for statement in statements),
             tuple([(t.shape, t.dtype, t in self.program.fixed) for t in outline.tensors]),
-            bool(exported),
+            outline.numbers(exported),
             self.machine.cores,  # slices are planned for one core of the same machine
         )
         buffers = tuple(outline.tensors)
 
         def formed() -> _Model:
-            nest = form_nest([statement], exported, self.program.fixed, self.machine)
+            nest = form_nest(statements, set(exported), self.program.fixed, self.machine)
             assert isinstance(nest, Nest)
             return _Model(nest, buffers)
 
-        return _Draft(self.known.recall(key, formed), buffers, [number])
+        draft.form = _Form(self.known.recall(key, formed), buffers)
+        return draft.form
 
     def _note(self, reason: Reason, writer: _Draft, readers: Iterable[int]) -> None:
         """``reason`` holds for all that the statements ``readers`` get from ``writer``."""
@@ -138,46 +148,65 @@ class _Partition:
             return Reason(Cause.BETWEEN, detail=f"the limit is {_MOST_BETWEEN}")
         drafts = [a, *sorted(between, key=lambda draft: draft.members[0]), b]
         members = [number for draft in drafts for number in draft.members]
-        if obstacle := self._obstacle(drafts, self._targets(members)):
+        if obstacle := self._obstacle(members):
             return obstacle
+        if not between and (grown := self._grown(a, b)):
+            self._merge(drafts, grown, Reason(Cause.NEST_PAYS, detail="as it was for statements like this one"))
+            return None
+        forms = list(map(self.form, drafts))
         ranks = tuple(sorted(range(len(members)), key=members.__getitem__))
         members.sort()
         exported, outline = self._exported(members), Outline()
-        key = *((x.model.nest, outline.numbers(x.buffers)) for x in drafts), ranks, outline.numbers(exported)
+        key = *((x.model.nest, outline.numbers(x.buffers)) for x in forms), ranks, outline.numbers(exported)
         buffers = tuple(outline.tensors)
-        verdict, model = self.known.recall(key, lambda: self._tried(drafts, ranks, exported, buffers))
+        verdict, model = self.known.recall(key, lambda: self._tried(forms, ranks, exported, buffers))
         if model is None:
             return verdict
-        for draft in drafts:
-            self._note(verdict, draft, (k for other in drafts if other is not draft for k in other.members))
-        joined = _Draft(model, buffers, members)
-        self.order.merge(drafts, joined)
-        for number in members:
-            self.holder[number] = joined
+        self._merge(drafts, _Draft(members, _Form(model, buffers)), verdict)
         return None
 
-    def _obstacle(self, drafts: Sequence[_Draft], targets: Sequence[Tensor]) -> Reason | None:
+    def _grown(self, nest: _Draft, last: _Draft) -> _Draft | None:
+        """``nest`` with one more statement, if that needs no price. With scratchpads it always does."""
+        if self.machine.staging or len(nest.members) < _FEWEST_ALIKE or len(last.members) > 1:
+            return None
+        statements = self.program.statements
+        nest.likeness = alike = nest.likeness or likeness([renumbered(statements[k]) for k in nest.members])
+        if alike is None or not alike.takes(new := renumbered(statements[last.members[0]])):
+            return None
+        return _Draft(
+            nest.members + last.members, None, alike._replace(writers=alike.writers | {new.target: new})
+        )
+
+    def _merge(self, drafts: Sequence[_Draft], joined: _Draft, verdict: Reason) -> None:
+        for draft in drafts:
+            self._note(verdict, draft, (k for other in drafts if other is not draft for k in other.members))
+        self.order.merge(drafts, joined)
+        for number in joined.members:
+            self.holder[number] = joined
+
+    def _obstacle(self, members: Sequence[int]) -> Reason | None:
+        targets = self._targets(members)
         if not self.program.alone.isdisjoint(targets):
             return Reason(Cause.ALONE)
         if len({target in self.program.fixed for target in targets}) > 1:
             return Reason(Cause.SETUP)
         if len(targets) > _MOST_STATEMENTS:
             return Reason(Cause.NEST_SIZE, detail=f"{len(targets)} statements of {_MOST_STATEMENTS}")
-        if (nodes := sum(len(s.nodes) for draft in drafts for s in draft.model.nest.statements)) > _MOST_NODES:
+        if (nodes := sum(len(self.program.statements[k].nodes) for k in members)) > _MOST_NODES:
             return Reason(Cause.NEST_SIZE, detail=f"{nodes} nodes of {_MOST_NODES}")
         return None
 
     def _tried(
         self,
-        drafts: Sequence[_Draft],
+        forms: Sequence[_Form],
         ranks: Sequence[int],
         exported: Collection[Tensor],
         buffers: tuple[Tensor, ...],
     ) -> tuple[Reason, _Model | None]:
-        """``ranks`` puts the statements of all ``drafts`` into the program's order."""
-        statements = drafts[0].statements
-        for draft in drafts[1:]:
-            if (together := aligned(statements, draft.statements)) is None:
+        """``ranks`` puts the statements of all ``forms`` into the program's order."""
+        statements = forms[0].statements
+        for form in forms[1:]:
+            if (together := aligned(statements, form.statements)) is None:
                 return Reason(Cause.AXES), None
             statements = together
         try:
@@ -186,7 +215,7 @@ class _Partition:
             return Reason(Cause.DOES_NOT_FIT, detail=str(error).partition(";")[0]), None
         if isinstance(joined, Cause):
             return Reason(joined), None
-        verdict = self._priced(joined, [draft.model.nest for draft in drafts])
+        verdict = self._priced(joined, [form.model.nest for form in forms])
         return verdict, _Model(joined, buffers) if verdict.cause is Cause.NEST_PAYS else None
 
     def _priced(self, joined: Nest, parts: Sequence[Nest]) -> Reason:
@@ -195,3 +224,12 @@ class _Partition:
         if seconds > apart:
             apart = max(apart, sum(part.seconds_among(joined.problem.nbytes, self.machine) for part in parts))
         return Reason(Cause.NEST_PAYS if seconds <= apart else Cause.NEST_SLOWER, seconds, apart)
+
+
+def _outlined(statement: Statement, outline: Outline) -> Hashable:
+    return (
+        outline.number(statement.target),
+        outline.expressions(statement.expressions),
+        None if statement.scatters else statement.address,  # a scatter's is among its expressions
+        other_fields(statement, "target", "values", "address"),
+    )

@@ -24,6 +24,7 @@ from akgpy.tiling import slicing
 from akgpy.tiling.machine import Machine
 
 _MOST_NESTS = 10
+_MOST_NODES = 300  # so much work hides the traffic that slices save, and all of it would be planned twice
 
 
 def attentions_of(program: Inlined) -> dict[Tensor, Attention]:
@@ -122,7 +123,9 @@ class _Region:
         is_result = any(target in self.program.arguments for target in nest.targets)
         if is_result or not all(after in self.nests for after in parts.successors(nest)):
             return Cause.NEEDED_WHOLE
-        return Cause.CHAIN_SIZE if len(self.nests) >= _MOST_NESTS else None
+        is_long = sum(len(s.nodes) for x in (nest, *self.nests) for s in x.statements) > _MOST_NODES
+        saves_memory = any(target.size > self.nests[0].targets[0].size for target in nest.targets)
+        return Cause.CHAIN_SIZE if len(self.nests) >= _MOST_NESTS or (is_long and not saves_memory) else None
 
     def _note(self, nests: Sequence[Nest], reason: Reason) -> None:
         self.reasons.update((target, reason) for nest in nests for target in nest.targets)

@@ -79,10 +79,13 @@ def _memberships(statements: Sequence[Statement]) -> list[list[Statement]]:
 def _forwarded(statements: Sequence[Statement]) -> Sweep:
     """One sweep, in which reads of its own targets give way to the values written."""
     values: dict[Expr, Expr] = {}
-    done, shared = [], []
+    done, shared, is_guarded = [], [], False
     for statement in statements:
         used: dict[Expr, Expr] = {read: values[read] for read in statement.reads if read in values}
-        shared += [x for x in used.values() if any(isinstance(node, Guard) for node in walk.nodes([x]))]
+        is_guarded = is_guarded or any(isinstance(node, Guard) for node in statement.nodes)
+        shared += [
+            x for x in used.values() if is_guarded and any(isinstance(node, Guard) for node in walk.nodes([x]))
+        ]
         done.append(
             statement.with_expressions(walk.exchange(statement.expressions, used)) if used else statement
         )

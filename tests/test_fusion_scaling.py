@@ -44,6 +44,25 @@ def test_precedents_change_no_plan(hardware, monkeypatch):
     assert str(fuse(layers(3), hardware, constants=["weights"])) == recalled
 
 
+def tangled(x, y):
+    rng, made = random.Random(0), [x, y]
+    for _ in range(60):
+        other = rng.choice(made[-5:])
+        other = other.max(1, keepdims=True) if rng.random() < 0.15 else other
+        made.append(rng.choice([np.add, np.subtract, np.bitwise_xor])(made[-1] // 3, other))
+    return made[-1]
+
+
+def test_joins_without_a_price_are_those_that_a_price_gives(monkeypatch):
+    x, y = np.random.default_rng(0).integers(-999, 999, (2, 50, 37), np.int32)
+    graph = akgpy.trace(tangled, x, y)
+    plan = fuse(graph, CHIP)
+    assert any("like this one" in reason.detail for reason in plan.verdicts.joins.values())
+    np.testing.assert_array_equal(akgpy.compile(graph)(x, y)[0], tangled(x, y))
+    monkeypatch.setattr(partition, "_FEWEST_ALIKE", 99)
+    assert str(fuse(graph, CHIP)) == str(plan)
+
+
 def test_a_chain_deeper_than_pythons_stack():
     def chain(x):
         for k in range(700):

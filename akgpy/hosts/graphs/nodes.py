@@ -37,7 +37,7 @@ class Node:
     is_output: bool
 
 
-def read_nodes(graph: "nx.DiGraph[Any] | Mapping[Any, Any]") -> dict[Hashable, Node]:
+def read_nodes(graph: "nx.Graph[Any] | Mapping[Any, Any]") -> dict[Hashable, Node]:
     """Each node after its operands, and otherwise in the order given."""
     is_networkx = isinstance(graph, nx.Graph)
     if isinstance(graph, nx.Graph) and not graph.is_directed():
@@ -157,7 +157,7 @@ def _stated(fields: _Fields, *, needed: bool) -> Type | None:
 
 
 def _function(op: object) -> Callable[..., Any]:
-    found = getattr(np, op, None) if isinstance(op, str) else op
+    found: object = getattr(np, op, None) if isinstance(op, str) else op
     if not callable(found):
         raise AkgError(f'the "op" {op!r} is neither a function nor the name of one of NumPy; or make it opaque')
     return found

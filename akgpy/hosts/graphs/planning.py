@@ -37,7 +37,7 @@ _BETWEEN = Decision("apart", ("region",), "Opaque nodes run between the two, so 
 _REWRITTEN = Decision("rewritten", (), "The graph was simplified, and has this edge no more.")
 
 
-def plan_nodes(graph: "nx.DiGraph[Any] | Mapping[Any, Any]", machine: Machine, constants: Any) -> NodePlan:
+def plan_nodes(graph: "nx.Graph[Any] | Mapping[Any, Any]", machine: Machine, constants: Any) -> NodePlan:
     nodes = read_nodes(graph)
     fixed = _constants(constants, nodes)
     opaque = {name for name, node in nodes.items() if node.is_opaque}
@@ -124,13 +124,9 @@ class _Told:
             for name in inputs:
                 needed[stored[name]].add(name)
             partial = {name for part in group.nests for name in self.working[part]}.difference(evaluated)
-            steps.append(
-                Step(
-                    "setup" if k < len(self.plan.setup) else "kernel",
-                    *map(self._sorted, (evaluated, inputs, needed[k], partial)),
-                    tuple(map(self._loops, group.nests)),
-                )
-            )
+            nodes, read, written, begun = map(self._sorted, (evaluated, inputs, needed[k], partial))
+            loops, is_setup = tuple(map(self._loops, group.nests)), k < len(self.plan.setup)
+            steps.append(Step("setup" if is_setup else "kernel", nodes, read, written, begun, loops))
         return Region(spliced.graph, spliced.inputs, spliced.outputs, tuple(reversed(steps)), self.plan)
 
     def _between(
