@@ -184,8 +184,9 @@ def tangle(b, size):
     return b.graph(made[-1])
 
 
-REPEATING = chain, residual, transformer, convolutions, branches, optimiser
-KINDS = {f.__name__: f for f in (*REPEATING, tangle, irregular)}
+KINDS = {
+    f.__name__: f for f in (chain, residual, transformer, convolutions, branches, optimiser, tangle, irregular)
+}
 
 
 def measure(kind, size, hardware):

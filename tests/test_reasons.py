@@ -59,7 +59,7 @@ SQUARE = (64, 64)
 CASES = {
     "used once": (lambda x: np.exp(x) + 1, [SQUARE], "exp", "inlined", Cause.USED_ONCE),
     "cheap": (lambda x: outer(x + 1), [(2000,)], "add", "recomputed", Cause.RECOMPUTING_PAYS),
-    "costly": (lambda x: outer(np.tanh(np.exp(x))), [(2000,)], "indexing", "apart", Cause.STORING_PAYS),
+    "costly": (lambda x: outer(np.tanh(np.exp(x))), [(2000,)], "tanh", "apart", Cause.STORING_PAYS),
     "softmax": (softmax, [(512, 1000)], "np.max", "joined", Cause.NEST_PAYS),
     "turned": (lambda x: x.sum(1) * x.sum(1)[::-1], [SQUARE], "np.sum", "apart", Cause.DEPENDENCE),
     "two products": (lambda x, w: x @ w @ w, [SQUARE] * 2, "matmul", "apart", Cause.PACKED),

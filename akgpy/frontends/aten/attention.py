@@ -11,7 +11,7 @@ from akgpy.ir.affine import Affine
 from akgpy.ir.expr import Expr, apply
 from akgpy.ir.graph import Tensor
 from akgpy.ir.reducers import MAX, SUM
-from akgpy.ops import statistics
+from akgpy.ops import scalars, statistics
 
 
 def _scores(query: Tensor, key: Tensor, causal: bool, mask: Tensor | None, scale: float) -> Tensor:
@@ -193,7 +193,7 @@ def _encoder_layer(
         return result
 
     def activated(x: Expr) -> Expr:
-        return x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5))) if use_gelu else apply("max", x, 0)
+        return scalars.gelu(x) if use_gelu else apply("max", x, 0)
 
     def feed(x: Tensor) -> Tensor:
         return _linear(ops.pointwise(activated, _linear(x, weight_1, bias_1)), weight_2, bias_2)

@@ -191,10 +191,7 @@ def _clamp(call: Call, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 @rule(aten.gelu)
 def _gelu(call: Call, x: Tensor, approximate: str = "none") -> Tensor:
-    if approximate == "none":
-        return mapped(call, lambda x: x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5))), x)
-    slope = math.sqrt(8 / math.pi)  # (1 + tanh(u)) / 2 is the sigmoid of 2u
-    return mapped(call, lambda x: x * apply("sigmoid", x * (slope + slope * 0.044715 * (x * x))), x)
+    return mapped(call, scalars.gelu if approximate == "none" else scalars.gelu_by_tanh, x)
 
 
 def common_dtype(call: Call, *operands: Any) -> DType:

@@ -85,14 +85,8 @@ def leaky_relu(x: Expr, slope: Expr | float) -> Expr:
 
 
 def _gelu(call: Call) -> Tensor:
-    def exact(x: Expr) -> Expr:
-        return x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5)))
-
-    def approximate(x: Expr) -> Expr:  # (1 + tanh(u)) / 2 is sigmoid(2u)
-        return x * apply("sigmoid", x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
-
     is_exact = call.choice("approximate", ("none", "tanh")) == "none"
-    return mapped(scalars.widened(exact if is_exact else approximate), call.x)
+    return mapped(scalars.widened(scalars.gelu if is_exact else scalars.gelu_by_tanh), call.x)
 
 
 def _is_infinite(call: Call) -> Tensor:
