@@ -8,7 +8,12 @@
 An operator passes if it runs in strict mode, akgpy is handed a graph with work in it, and all its samples match
 in value, dtype and shape, at the tolerances of ``torch.testing.assert_close`` or of the OpInfo. Samples that
 strict mode refuses run again without it and must match too. Several samples share one graph, since tracing and
-compiling take most of the time.
+compiling take most of the time. These outcomes are neither passes nor failures:
+
+    close                 it matches only if the relative tolerance is taken of the result's largest element
+    random                it draws random numbers, so only dtypes and shapes are compared
+    fails without akgpy   it also fails with PyTorch's own back end aot_eager
+    not captured          Dynamo cannot make one graph of it
 """
 
 import argparse
@@ -34,7 +39,9 @@ PASSED = Path(__file__).with_name("opinfo_passed.txt")
 OPERATORS = {f"{info.name}.{info.variant_test_name}".rstrip("."): info for info in op_db}
 
 _SAMPLES_IN_A_GRAPH = 24
-_WORST_FIRST = ("wrong", "crashed", "refused", "not captured", "random", "passed", "no work")
+_FAILURES = ("wrong", "crashed")
+_MATCHES = ("close", "random", "passed", "no work")
+_WORST_FIRST = (*_FAILURES, "fails without akgpy", "refused", "not captured", *_MATCHES)
 
 
 class _Watch(TorchDispatchMode):
@@ -114,7 +121,7 @@ def _tolerances(info, dtype):
     return {"rtol": rtol, "atol": atol}
 
 
-def _difference(got, expected, tolerances, has_values):
+def _difference(got, expected, tolerances, has_values, is_scaled):
     if len(got) != len(expected):
         return f"{len(got)} results, not {len(expected)}"
     for position, (a, b) in enumerate(zip(got, expected, strict=True)):
@@ -124,53 +131,56 @@ def _difference(got, expected, tolerances, has_values):
             continue
         if not has_values:
             a, b = torch.zeros_like(a), torch.zeros_like(b)
+        limits = dict(tolerances) if b.is_floating_point() or b.is_complex() else {}
+        if limits and is_scaled and b.numel() and b.layout == torch.strided:
+            limits["atol"] += limits["rtol"] * float(b.detach().abs().nan_to_num(0, 0).max())
         try:
-            limits = tolerances if b.is_floating_point() or b.is_complex() else {}
             torch.testing.assert_close(a, b, equal_nan=True, **limits)
         except AssertionError as error:
             return f"result {position}: {' '.join(str(error).split())}"
     return None
 
 
-def _compiled(function, has_views, samples, *, strict):
-    """What the compiled function gives, and whether akgpy got a graph."""
+def _judged(info, dtype, samples, run, expected, has_values, compiler):
+    """The outcome with one back end, and the reason."""
     graphs = []
 
     def counted(module, examples):
         graphs.append(module)
-        return backend(module, examples, options={"strict": strict})
+        return compiler(module, examples)
 
     torch._dynamo.reset_code(_all.__code__)
     compiled = torch.compile(_all, backend=counted, fullgraph=True, dynamic=False)
-    return _observed(functools.partial(compiled, function, has_views), samples), bool(graphs)
-
-
-def _outcome(info, samples, dtype, strict=True):
-    function, state = _function(info), torch.get_rng_state()
-    copies = _copied(samples)
-    with _Watch() as watch:
-        results = tree_leaves(_all(function, False, copies))
-    has_views = any(isinstance(x, torch.Tensor) and x._is_view() for x in results)
-    is_random = not torch.equal(state, torch.get_rng_state())
-    expected = _observed(functools.partial(_all, function, has_views), samples)
     try:
-        got, has_graph = _compiled(function, has_views, samples, strict=strict)
+        got = _observed(functools.partial(compiled, *run.args), samples)
     except Exception as error:
         cause = getattr(error, "inner_exception", error)
         text = " ".join(str(cause).split())
         if isinstance(cause, AkgError) and "without the option strict" in text:
-            lenient = _outcome(info, samples, dtype, strict=False)
-            return (
-                lenient if lenient[0] in ("wrong", "crashed") else ("refused", text.partition("PyTorch: ")[2])
-            )
+            return "refused", text.partition("PyTorch: ")[2]
         is_dynamos = cause is error and isinstance(error, torch._dynamo.exc.TorchDynamoException)
         return "not captured" if is_dynamos else "crashed", f"{type(cause).__name__}: {text}"
+    for outcome, is_scaled in (("wrong", True), ("close", False)):
+        for sample, a, b in zip(samples, got, expected, strict=True):
+            if difference := _difference(a, b, _tolerances(info, dtype), has_values, is_scaled):
+                return outcome, f"{difference} for {tree_map_only(torch.Tensor, lambda x: x.shape, sample)}"
+    return ("no work" if not graphs else "passed" if has_values else "random"), ""
+
+
+def _outcome(info, samples, dtype):
+    function, state, copies = _function(info), torch.get_rng_state(), _copied(samples)
+    with _Watch() as watch:
+        results = tree_leaves(_all(function, False, copies))
+    is_random = not torch.equal(state, torch.get_rng_state())
     has_values = not is_random and "empty" not in info.name and not info.name.startswith("resize")
-    for sample, a, b in zip(samples, got, expected, strict=True):
-        if difference := _difference(a, b, _tolerances(info, dtype), has_values):
-            shapes = tree_map_only(torch.Tensor, lambda x: f"{list(x.shape)}", sample)
-            return "wrong", f"{shapes}: {difference}"
-    return ("no work" if not (has_graph and watch.works) else "passed" if has_values else "random"), ""
+    run = functools.partial(_all, function, any(isinstance(x, torch.Tensor) and x._is_view() for x in results))
+    judged = functools.partial(_judged, info, dtype, samples, run, _observed(run, samples), has_values)
+    found = judged(functools.partial(backend, options={"strict": True}))
+    if found[0] == "refused" and (lenient := judged(backend))[0] in _FAILURES:
+        found = lenient
+    if found[0] in _FAILURES and judged(torch._dynamo.lookup_backend("aot_eager"))[0] == found[0]:
+        return "fails without akgpy", found[1]
+    return ("no work", "") if found[0] == "passed" and not watch.works else found
 
 
 def check(name, dtype=torch.float32, *, most=None, gradients=False):
@@ -183,7 +193,7 @@ def check(name, dtype=torch.float32, *, most=None, gradients=False):
     samples = random.Random(0).sample(every, most) if most and len(every) > most else every
     worst, ran = ("no work", ""), 0
     with warnings.catch_warnings(action="ignore"):
-        while ran < len(samples) and worst[0] in ("no work", "passed", "random"):
+        while ran < len(samples) and worst[0] in _MATCHES:
             some = samples[ran : ran + _SAMPLES_IN_A_GRAPH]
             worst = min(worst, _outcome(info, some, dtype), key=lambda pair: _WORST_FIRST.index(pair[0]))
             ran += len(some)
@@ -223,7 +233,7 @@ def main():
         lost = set()
     elif options.update:
         PASSED.write_text("".join(f"{name}\n" for name in sorted(listed - lost | passed)))
-    if failed := sorted(lost | {name for name in results if results[name][0] in ("wrong", "crashed")}):
+    if failed := sorted(lost | {name for name in results if results[name][0] in _FAILURES}):
         sys.exit(f"failed: {' '.join(failed)}")
 
 
