@@ -36,7 +36,11 @@ from akgpy import AkgError
 from akgpy.hosts.pytorch import backend
 
 PASSED = Path(__file__).with_name("opinfo_passed.txt")
-OPERATORS = {f"{info.name}.{info.variant_test_name}".rstrip("."): info for info in op_db}
+OPERATORS = {
+    f"{info.name}.{info.variant_test_name}".rstrip("."): info
+    for info in op_db
+    if not info.name.startswith("jiterator")
+}
 
 _SAMPLES_IN_A_GRAPH = 24
 _FAILURES = ("wrong", "crashed")

@@ -1,10 +1,10 @@
 """Compares functions under torch.compile with eager mode."""
 
 import pytest
-import torch
-from torch.utils._pytree import tree_leaves
 
-from akgpy.hosts.pytorch import backend
+torch = pytest.importorskip("torch")
+backend = pytest.importorskip("akgpy.hosts.pytorch").backend
+functional = torch.nn.functional
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def compiled(function, *, strict=True, fullgraph=True):
 
 def _observed(function, arguments):
     copies = [x.detach().clone().requires_grad_(x.requires_grad) for x in arguments]
-    results = tree_leaves(function(*copies))
+    results = torch.utils._pytree.tree_leaves(function(*copies))
     generator = torch.Generator().manual_seed(1)
     if outputs := [x for x in results if x.requires_grad]:
         torch.autograd.backward(outputs, [torch.randn(x.shape, generator=generator) for x in outputs])

@@ -4,12 +4,9 @@ import copy
 import math
 
 import pytest
-import torch
-from torch import nn
-from torch.nn import functional
 
 import akgpy
-from aten_checks import agrees, compiled, seeded  # noqa: F401
+from aten_checks import agrees, compiled, functional, seeded, torch  # noqa: F401
 
 
 def test_embeddings_and_their_gradients():
@@ -136,7 +133,7 @@ def test_writes_through_views():
     ],
 )
 def test_optimiser_steps_under_a_changing_rate(kind, options):
-    ours = nn.Linear(5, 3)
+    ours = torch.nn.Linear(5, 3)
     theirs = copy.deepcopy(ours)
     optimisers = [kind(model.parameters(), lr=0.1, **options) for model in (ours, theirs)]
     steps = compiled(optimisers[0].step, fullgraph=False), optimisers[1].step

@@ -4,7 +4,7 @@ from typing import Any
 
 from akgpy import ops
 from akgpy.errors import AkgError
-from akgpy.frontends.aten.rules import Call, aten, converted, prims, rule
+from akgpy.frontends.aten.rules import Call, aten, converted, fitting, prims, rule
 from akgpy.ir import dtypes, expr
 from akgpy.ir.dtypes import FLOAT64, INT64
 from akgpy.ir.graph import Tensor
@@ -12,7 +12,7 @@ from akgpy.ir.graph import Tensor
 
 @rule(aten.full.default, aten.full_like, aten.fill)
 def _full(call: Call, _: Any, value: Any, **__: Any) -> Tensor:
-    return ops.broadcast_to(converted(value, call.dtype), call.shape)
+    return ops.broadcast_to(converted(fitting(value, call.dtype), call.dtype), call.shape)
 
 
 @rule(aten.scalar_tensor)

@@ -26,7 +26,6 @@ _BEYOND_THE_CORE = (
     aten.elu,
     aten.narrow_copy,
     aten.permute_copy,
-    aten.polar,
     aten.rrelu_with_noise_backward,
     aten.tril_indices,
     aten.triu_indices,

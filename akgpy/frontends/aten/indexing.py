@@ -12,6 +12,7 @@ from akgpy.frontends.aten.rules import (
     aten,
     axis_of,
     converted,
+    fitting,
     flat,
     rule,
     truth,
@@ -71,7 +72,7 @@ def _scattered(
 ) -> Tensor:
     if not indices.size:
         return x
-    axis, combiner, source = axis_of(x, dim), _combiner(x, reduce), converted(source, x.dtype)
+    axis, combiner, source = axis_of(x, dim), _combiner(x, reduce), converted(fitting(source, x.dtype), x.dtype)
     x, indices = with_an_axis(x), with_an_axis(indices)
 
     def written(base: Tensor, values: Tensor, combiner: str | None) -> Tensor:
@@ -109,6 +110,8 @@ def _index_reduce(
 ) -> Tensor:
     axis, indices = axis_of(x, dim), flat(indices)
     shape = (*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
+    if x.ndim and source.ndim and source.shape != shape:
+        raise AkgError(f"its source has the shape {source.shape}, not {shape}")
     spread = ops.compute(shape, lambda *index: indices[index[axis]])
     return _scattered(x, dim, spread, ops.reshape(source, shape), *how, **options)
 
@@ -119,6 +122,17 @@ def _index_add(call: Call, x: Tensor, dim: int, indices: Tensor, source: Tensor,
     return _index_reduce(call, x, dim, indices, scaled, "add")
 
 
+@rule(aten.index_fill)
+def _index_fill(_: Call, x: Tensor, dim: int, indices: Tensor, value: Any) -> Tensor:
+    """Unlike its relatives, it takes negative indices."""
+    axis, x = axis_of(x, dim), with_an_axis(x)
+    per_axis = [flat(indices) if k == axis else None for k in range(x.ndim)]
+    return indexing.put(x, per_axis, converted(fitting(value, x.dtype), x.dtype))
+
+
+rule(aten.take)(lambda _, x, indices: ops.take(flat(x), indices, 0))
+
+
 @rule(aten.put)
 def _put(_: Call, x: Tensor, indices: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     combiner = _combiner(x, "add") if accumulate else None
@@ -127,7 +141,7 @@ def _put(_: Call, x: Tensor, indices: Tensor, source: Tensor, accumulate: bool =
 
 @rule(aten.masked_fill)
 def _masked_fill(_: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
-    return ops.where(truth(mask), converted(value, x.dtype), x)
+    return ops.where(truth(mask), converted(fitting(value, x.dtype), x.dtype), x)
 
 
 @rule(aten.masked_scatter)
@@ -172,6 +186,8 @@ def _index_put(
     if len(given) == 1 and given[0][1].dtype == BOOL:
         ((axis, mask),) = given
         inner = x.ndim - axis - mask.ndim
+        if mask.shape != x.shape[axis : axis + mask.ndim]:
+            raise AkgError(f"its mask has the shape {mask.shape}, which does not fit {x.shape}")
         if math.prod(values.shape[: max(values.ndim - inner, 0)]) == 1:  # the same for each chosen position
             values = ops.reshape(values, values.shape[max(values.ndim - inner, 0) :])
             new = ops.elementwise(combiner, x, values) if combiner else values

@@ -9,7 +9,18 @@ import torch
 from torch._inductor import inductor_prims
 
 from akgpy import ops
-from akgpy.frontends.aten.rules import Call, applied, aten, converted, dtype_of, prims, rule, truth, working
+from akgpy.frontends.aten.rules import (
+    Call,
+    applied,
+    aten,
+    converted,
+    dtype_of,
+    fitting,
+    prims,
+    rule,
+    truth,
+    working,
+)
 from akgpy.ir import dtypes
 from akgpy.ir.dtypes import BOOL, DType
 from akgpy.ir.expr import Const, Expr, apply, cast, required, where
@@ -24,6 +35,11 @@ def mapped(call: Call, function: Callable[..., Expr], *operands: Any) -> Tensor:
 
 def by_element(function: Callable[..., Expr], *operators: Any) -> None:
     rule(*operators)(lambda call, *operands: mapped(call, function, *operands))
+
+
+def _by_rounded_element(function: Callable[..., Expr], operator: Any) -> None:
+    """Beside a half float, a number is rounded to that too."""
+    rule(operator)(lambda call, *operands: applied(function, call.dtype, *operands))
 
 
 def _add(a: Expr, b: Expr) -> Expr:
@@ -90,8 +106,8 @@ by_element(lambda x: 1 / x, aten.reciprocal)
 by_element(lambda x: 1 / apply("sqrt", x), aten.rsqrt)
 by_element(lambda x: apply("max", 0, x), aten.relu)
 by_element(lambda x: x * apply("sigmoid", x), aten.silu)
-by_element(functools.partial(apply, "max"), aten.maximum, aten.clamp_min)
-by_element(functools.partial(apply, "min"), aten.minimum, aten.clamp_max)
+by_element(functools.partial(apply, "max"), aten.maximum)
+by_element(functools.partial(apply, "min"), aten.minimum)
 by_element(_power, aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
 by_element(lambda a, b, c: _add(_multiply(a, b), c), inductor_prims.fma)  # Dynamo writes it for addcmul_
 by_element(special.log_gamma, aten.lgamma.default)
@@ -101,8 +117,6 @@ by_element(special.normal_quantile, aten.special_ndtri)
 by_element(special.scaled_erfc, aten.special_erfcx)
 by_element(_sign, aten.sign)
 by_element(_lerp, aten.lerp)
-by_element(_remainder, aten.remainder)
-by_element(lambda a, b: apply("fmod", a, _divisor(b)), aten.fmod)
 by_element(lambda a, b: scalars.floor_divide(a, _divisor(b)), aten.floor_divide)
 by_element(functools.partial(_rounding, "rint"), aten.round.default)
 by_element(functools.partial(apply, "copysign"), aten.copysign)
@@ -113,8 +127,15 @@ by_element(scalars.fmin, aten.fmin)
 by_element(scalars.conjugate, aten._conj_physical, aten.conj_physical)
 by_element(scalars.logaddexp, aten.logaddexp)
 by_element(functools.partial(scalars.logaddexp, base=2), aten.logaddexp2)
-rule(aten.nextafter)(lambda call, a, b: applied(functools.partial(apply, "nextafter"), call.dtype, a, b))
+_by_rounded_element(functools.partial(apply, "nextafter"), aten.nextafter)
+_by_rounded_element(_remainder, aten.remainder)
+_by_rounded_element(lambda a, b: apply("fmod", a, _divisor(b)), aten.fmod)
 rule(aten.complex)(lambda _, real, imaginary: ops.elementwise("complex", real, imaginary))
+rule(aten.polar)(
+    lambda _, *parts: ops.pointwise(
+        lambda r, a: apply("complex", r * scalars.cos(a), r * scalars.sin(a)), *parts
+    )
+)
 
 _QUOTIENTS = {None: Expr.__truediv__, "floor": scalars.floor_divide, "trunc": _truncated_quotient}
 
@@ -182,11 +203,18 @@ def _difference(call: Call, a: Any, b: Any, alpha: Any = 1) -> Tensor:
     return mapped(call, lambda a, b, k: a - b * k, a, b, alpha)
 
 
-@rule(aten.clamp)
+@rule(aten.clamp, aten.clamp_min)
 def _clamp(call: Call, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     for primitive, bound in (("max", min), ("min", max)):
-        x = x if bound is None else mapped(call, functools.partial(apply, primitive), bound, x)
+        x = (
+            x
+            if bound is None
+            else mapped(call, functools.partial(apply, primitive), fitting(bound, call.dtype), x)
+        )
     return x
+
+
+rule(aten.clamp_max)(lambda call, x, bound: _clamp(call, x, None, bound))
 
 
 @rule(aten.gelu)

@@ -101,6 +101,15 @@ def number(value: Any, dtype: DType) -> expr.Expr:
     return expr.cast(expr.as_expr(value), dtype)
 
 
+def fitting(value: Any, dtype: DType) -> Any:
+    """Where a number is stored or is a bound, PyTorch does not wrap it round."""
+    if isinstance(value, int | float) and dtypes.kind(dtype) in "iu":
+        least, most = dtypes.extremes(dtype)
+        if not least <= value <= most:
+            raise AkgError(f"{dtype} cannot hold {value}")
+    return value
+
+
 def applied(function: Callable[..., expr.Expr], dtype: DType, *operands: Any) -> Tensor:
     """``function`` of the elements of tensors, and of numbers, all converted to ``dtype``."""
 
