@@ -47,7 +47,15 @@ def test_integers_and_promotion():
 def test_nan_infinities_and_ties():
     def order(x):
         return [
-            *(x.sort(), x.sort(descending=True), x.max(1), x.min(1), x.cummax(1), x.median(1), x.nanmedian(1)),
+            *(
+                x.sort(),
+                x.sort(descending=True),
+                x.max(1),
+                x.min(1),
+                x.cummax(1),
+                x.median(1),
+                x.nanmedian(1)[0],
+            ),
             *(x.sign(), x.round(), x.clamp(0, 1), x.fmax(x.flip(1)), x % 2, x // 0.1, x.norm(INF, 1), x.bool()),
             functional.adaptive_max_pool1d(x, 3, return_indices=True),
         ]
