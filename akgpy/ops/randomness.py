@@ -9,13 +9,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from akgpy.errors import AkgError
 from akgpy.ir import dtypes, expr
 from akgpy.ir.affine import Affine, dot
-from akgpy.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from akgpy.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from akgpy.ir.expr import Expr
 from akgpy.ir.graph import Tensor, row_major
 from akgpy.ops.core import checked_shape, compute
@@ -26,6 +25,7 @@ _WORD, _PAIR = np.dtype("uint32"), np.dtype("uint64")
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
 _ROUNDS = 13
+_DIGITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
 
 
 def threefry(key: Words, counter: Words) -> Words:
@@ -99,7 +99,7 @@ def _joined(words: Words) -> Expr:
 
 def _fraction(words: Words, dtype: DType) -> Expr:
     """As many random digits as ``dtype`` holds, so that nothing rounds up to 1."""
-    digits = int(ml_dtypes.finfo(dtype).nmant) + 1
+    digits = _DIGITS[dtype]
     if dtype == FLOAT64:
         return (_joined(words) >> (64 - digits)).astype(INT64).astype(dtype) * 2.0**-digits
     return expr.cast((words[0] >> (32 - digits)).astype(INT32).astype(FLOAT32) * 2.0**-digits, dtype)
