@@ -27,6 +27,7 @@ perf: $(VENV)/.has-akgpy $(VENV)/.has-perf $(CUDA)
 	$(BIN)/python perf/latency.py --data $(DATA)
 	$(BIN)/python perf/layers.py
 	$(BIN)/python perf/contractions.py
+	$(BIN)/python perf/ranges.py
 	$(BIN)/python perf/fused_kernels.py --data $(DATA)
 	$(BIN)/python perf/queries.py --data $(DATA)
 	$(BIN)/python perf/gpu_tiles.py --data $(DATA)

@@ -116,8 +116,8 @@ def test_one_program_serves_a_range(name):
 
 @pytest.mark.parametrize("seed", seeds(12))
 def test_random_programs_agree_with_numpy(seed):
-    _, values = check_random_program(seed)
-    assert values or seed >= 12
+    compilations, _ = check_random_program(seed)
+    assert compilations == 1 or seed >= 12
 
 
 def widening(x, up, down):
