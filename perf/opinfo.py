@@ -135,7 +135,7 @@ def _difference(got, expected, tolerances, has_values, is_scaled):
             continue
         if not has_values:
             a, b = torch.zeros_like(a), torch.zeros_like(b)
-        limits = dict(tolerances) if b.is_floating_point() or b.is_complex() else {}
+        limits = tolerances(b.dtype) if b.is_floating_point() or b.is_complex() else {}
         if limits and is_scaled and b.numel() and b.layout == torch.strided:
             limits["atol"] += limits["rtol"] * float(b.detach().abs().nan_to_num(0, 0).max())
         try:
@@ -145,7 +145,7 @@ def _difference(got, expected, tolerances, has_values, is_scaled):
     return None
 
 
-def _judged(info, dtype, samples, run, expected, has_values, compiler):
+def _judged(info, samples, run, expected, has_values, compiler):
     """The outcome with one back end, and the reason."""
     graphs = []
 
@@ -166,19 +166,19 @@ def _judged(info, dtype, samples, run, expected, has_values, compiler):
         return "not captured" if is_dynamos else "crashed", f"{type(cause).__name__}: {text}"
     for outcome, is_scaled in (("wrong", True), ("close", False)):
         for sample, a, b in zip(samples, got, expected, strict=True):
-            if difference := _difference(a, b, _tolerances(info, dtype), has_values, is_scaled):
+            if difference := _difference(a, b, functools.partial(_tolerances, info), has_values, is_scaled):
                 return outcome, f"{difference} for {tree_map_only(torch.Tensor, lambda x: x.shape, sample)}"
     return ("no work" if not graphs else "passed" if has_values else "random"), ""
 
 
-def _outcome(info, samples, dtype):
+def _outcome(info, samples):
     function, state, copies = _function(info), torch.get_rng_state(), _copied(samples)
     with _Watch() as watch:
         results = tree_leaves(_all(function, False, copies))
     is_random = not torch.equal(state, torch.get_rng_state())
     has_values = not is_random and "empty" not in info.name and not info.name.startswith("resize")
     run = functools.partial(_all, function, any(isinstance(x, torch.Tensor) and x._is_view() for x in results))
-    judged = functools.partial(_judged, info, dtype, samples, run, _observed(run, samples), has_values)
+    judged = functools.partial(_judged, info, samples, run, _observed(run, samples), has_values)
     found = judged(functools.partial(backend, options={"strict": True}))
     if found[0] == "refused" and (lenient := judged(backend))[0] in _FAILURES:
         found = lenient
@@ -199,7 +199,7 @@ def check(name, dtype=torch.float32, *, most=None, gradients=False):
     with warnings.catch_warnings(action="ignore"):
         while ran < len(samples) and worst[0] in _MATCHES:
             some = samples[ran : ran + _SAMPLES_IN_A_GRAPH]
-            worst = min(worst, _outcome(info, some, dtype), key=lambda pair: _WORST_FIRST.index(pair[0]))
+            worst = min(worst, _outcome(info, some), key=lambda pair: _WORST_FIRST.index(pair[0]))
             ran += len(some)
     return *worst, ran, len(every)
 

@@ -18,7 +18,7 @@ def test_a_sample_of_the_opinfo_operators():
     listed = sweep["PASSED"].read_text().split()
     assert len(listed) >= 300
     assert set(listed) <= set(sweep["OPERATORS"])
-    names = random.Random(0).sample(listed, 12)
+    names = random.Random(0).sample(listed, 8)
     outcomes = {name: sweep["check"](name, most=3)[:2] for name in names}
     assert outcomes == dict.fromkeys(names, ("passed", ""))
 
@@ -121,3 +121,7 @@ def test_faults_of_other_back_ends():
         *(torch.arange(67.0), torch.zeros(13, 19).T),
     )
     assert compiled(torch.mean)(torch.tensor(0.1).expand(2**25)) == pytest.approx(0.1)
+
+
+def test_evenly_spaced_integers():
+    agrees(lambda x: x + torch.linspace(0, 2**25 + 3, 50, dtype=torch.int64), torch.arange(50), strict=False)

@@ -154,3 +154,14 @@ def test_a_changing_float_is_an_argument():
     for factor in (0.1, 0.2, 0.3, 0.4, 0.5):
         torch.testing.assert_close(scale(x, factor), x * factor + 1)
     assert sum(graph.compilations for graph in akgpy.torch_report()) == 2
+
+
+def test_checkpointed_dropout_draws_its_mask_again():
+    def drop(x):
+        return torch.utils.checkpoint.checkpoint(functional.dropout, x * 3, use_reentrant=False)
+
+    x = torch.ones(300, requires_grad=True)
+    y = compiled(drop, strict=False)(x)
+    y.sum().backward()
+    assert 0 < y.count_nonzero() < 300
+    torch.testing.assert_close(x.grad, y.detach())

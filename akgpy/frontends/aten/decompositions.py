@@ -5,7 +5,7 @@ from typing import Any
 
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from akgpy.frontends.aten.rules import RULES, aten
+from akgpy.frontends.aten.rules import RULES, aten, overloads
 from akgpy.frontends.aten.spellings import SPELLINGS
 
 _BEYOND_THE_CORE = (
@@ -38,7 +38,16 @@ _BEYOND_THE_CORE = (
 )
 
 
+def _for_floats(how: Any, *arguments: Any, dtype: Any = None, **options: Any) -> Any:
+    """Spelled out, a step may round to the wrong side of an integer."""
+    if dtype is None or dtype.is_floating_point or dtype.is_complex:
+        return how(*arguments, dtype=dtype, **options)
+    return NotImplemented
+
+
 @functools.cache
 def decompositions() -> dict[Any, Any]:
     table = dict(core_aten_decompositions()) | get_decompositions(_BEYOND_THE_CORE) | SPELLINGS
+    for operator in (*overloads(aten.linspace), *overloads(aten.logspace)):
+        table[operator] = functools.partial(_for_floats, table[operator])
     return {operator: how for operator, how in table.items() if operator not in RULES}
