@@ -11,6 +11,7 @@ from akgpy.fusion.layouts import Layout, Pitches, temporary_layouts
 from akgpy.fusion.piped.matrices import unreadable_factors
 from akgpy.fusion.reasons import Cause, Reason
 from akgpy.fusion.storing import stored_tensors
+from akgpy.fusion.turning import with_results_in_place, with_turned_factors
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, Quotient, dot
 from akgpy.ir.dtypes import Array
@@ -71,14 +72,21 @@ def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machi
     """An update is computed straight into its input, unless it is ``deferred``: then it goes through a
     temporary, and a copy that can wait until the old value is needed no more.
     """
+    may_turn, by_position = machine.staging is None and graph.symbols is None, given.layouts
+    turned: dict[Tensor, Layout] = {}
+    if may_turn:
+        inputs = {t: by_position[k] for k, t in enumerate(graph.inputs) if k in by_position}
+        graph, turned = with_turned_factors(graph, {graph.inputs[k] for k in given.constants}, inputs, machine)
+        graph, by_position = with_results_in_place(graph, by_position)
     graph, kept = _with_own_results(graph, deferred)
     witnesses = [check.witness for check in graph.checks]
-    results = [*witnesses, *kept, *graph.outputs, *(new for _, new in graph.updates)]
+    results = [*witnesses, *kept, *graph.outputs, *(new for _, new in graph.updates), *turned]
     constants = {t: t.definition.array for t in graph.tensors if isinstance(t.definition, Data)}
     known = [*constants, *(graph.inputs[k] for k in given.constants)]
     stored, reasons = stored_tensors(graph, results, known, machine)
-    layouts = {
-        tensor: given.layouts[k] for k, tensor in enumerate(graph.inputs + graph.outputs) if k in given.layouts
+    reasons |= dict.fromkeys(turned, Reason(Cause.TURNED))
+    layouts = turned | {
+        t: by_position[k] for k, t in enumerate(graph.inputs + graph.outputs) if k in by_position
     }
     layouts |= {new: layouts[old] for old, new in graph.updates if old in layouts}
 

@@ -30,6 +30,9 @@ PITCH = 2**80 + 16
 Pitches = tuple[Affine, ...]  # the k-th power of ``PITCH`` stands for the product of the first k
 
 
+_PHASES = 2  # so few places after the last windowed axis are no channels
+
+
 class Layout(NamedTuple):
     strides: tuple[int, ...]  # in elements
     offset: Affine = Affine()
@@ -65,7 +68,7 @@ def temporary_layouts(
     )
 
 
-def _with_innermost(tensor: Tensor, inner: Sequence[int]) -> Layout:
+def with_innermost(tensor: Tensor, inner: Sequence[int]) -> Layout:
     order = [*(k for k in range(tensor.ndim) if k not in inner), *inner]
     strides = dict(zip(order, row_major([tensor.shape[k] for k in order]), strict=True))
     return Layout(tuple(strides[k] for k in range(tensor.ndim)))
@@ -93,7 +96,7 @@ def _unturned(
     for tensor in reversed(graph.tensors):
         axes = wanted[tensor]
         if tensor in temporaries and len(axes) == 1 and axes == offered[tensor] != contiguous(tensor):
-            yield tensor, _with_innermost(tensor, [*axes])
+            yield tensor, with_innermost(tensor, [*axes])
         elif tensor in stored:
             axes = contiguous(tensor)
         for operand in () if tensor in pointwise else tensor.operands:
@@ -112,12 +115,13 @@ def _channels_last(graph: Graph, temporaries: set[Tensor], machine: Machine) -> 
     windowed = _windowed_axes(graph)
     for tensor in _near_products(graph) & temporaries if windowed else ():
         space = [k for k in range(tensor.ndim) if (tensor, k) in windowed]
-        if not space or space[-1] != tensor.ndim - 1:
+        lanes = machine.lanes(max(4, tensor.dtype.itemsize))
+        if not space or (space[-1] < tensor.ndim - 1 and math.prod(tensor.shape[space[-1] + 1 :]) > _PHASES):
             continue
         # The first axis stays first if it can: it is most often a batch, which cores and slices cut.
         inner = range(min(1, space[0] - 1), space[0]) if space[0] else ()
-        if math.prod(tensor.shape[k] for k in inner) >= machine.lanes(max(4, tensor.dtype.itemsize)):
-            yield tensor, _with_innermost(tensor, inner)
+        if math.prod(tensor.shape[k] for k in inner) >= lanes:
+            yield tensor, with_innermost(tensor, inner)
 
 
 def _near_products(graph: Graph) -> set[Tensor]:

@@ -19,6 +19,7 @@ from akgpy.fusion.precedents import Outline, Precedents, other_fields
 from akgpy.fusion.reasons import Cause, Joins, Reason
 from akgpy.ir.graph import Tensor
 from akgpy.ir.statements import Statement, renamed
+from akgpy.tiling.blocks import overflows
 from akgpy.tiling.limits import DoesNotFitError
 from akgpy.tiling.machine import Machine
 
@@ -215,6 +216,8 @@ class _Partition:
             return Reason(Cause.DOES_NOT_FIT, detail=str(error).partition(";")[0]), None
         if isinstance(joined, Cause):
             return Reason(joined), None
+        if overflows(joined.problem, joined.tiles, self.machine):
+            return Reason(Cause.DOES_NOT_FIT, detail="whole rows of the product outgrow a core's caches"), None
         verdict = self._priced(joined, [form.model.nest for form in forms])
         return verdict, _Model(joined, buffers) if verdict.cause is Cause.NEST_PAYS else None
 

@@ -22,6 +22,7 @@ class Cause(enum.Enum):
     BRANCHES = "it holds a branch, which each reader would copy"
     MANY_PLACES = "it is read in too many places to copy its code"
     FACTOR = "a contraction would compute it again for each use"
+    TURNED = "a contraction could pack it only one element at a time, so it is copied in another order"
     MATRIX = "a matrix unit takes its factors from memory, and cannot compute them"
     STORING_PAYS = "computing it again is predicted to cost a core more than storing it"
     LONG_EXPRESSION = "its expression is too long to inline"

@@ -23,7 +23,7 @@ from akgpy.tiling.timing import NEST_SECONDS
 _HIDDEN_WORK = 8  # instructions per vector that cost nothing while a kernel waits for memory
 _RELOADING_WORK = 2  # what a stored value costs in place of its work
 _HOISTED_WORK = 200  # a single value is computed outside all loops, so only its code counts
-_USES_PER_PACKING = 128
+_MANY_USES = 64  # of a factor's element; beside so many, storing it costs less than packing it
 _MOST_PLACES = 16
 _MOST_SOURCES = 64
 _NOT_STORED = (Cause.USED_ONCE, Cause.ONE_VALUE, Cause.VIEW, Cause.RECOMPUTING_PAYS)
@@ -98,10 +98,11 @@ def stored_tensors(
             tensor in stored and len(tensor.domain) > tensor.ndim and all(_is_reused(r, tensor) for r in reads)
         )
         for read in reads:
+            copied = max(read.tensor.size, math.prod(axis.extent for axis in read.iters))  # windows overlap
             same_point = read.affines == own_point(tensor.shape) and read in everywhere
             for key, place in own.items():
                 at = key if same_point else number((key, read.affines, read in everywhere or tensor))
-                places[read.tensor][at] = _Place(tensor, read.tensor.size, True) if packed else place
+                places[read.tensor][at] = _Place(tensor, copied, True) if packed else place
         for base in set(tensor.operands) - {read.tensor for read in reads}:
             places[base][number((tensor, "base"))] = _Place(tensor, base.size)
     return stored, reasons
@@ -118,10 +119,10 @@ def _is_better_a_view(tensor: Tensor, places: Collection[int]) -> bool:
 
 
 def _is_packed_often(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> bool:
-    """Whether it is a computed factor with more uses than one block of a CPU's contraction serves."""
+    """Whether it is a computed factor of a CPU's contraction, which packs it anew for each block of lanes."""
     uses = (_points(place.root) // tensor.size for place in places if place.in_factor)
     is_computed = cone.work > 0 and not isinstance(tensor.expressions[0], Read)
-    return machine.staging is None and is_computed and max(uses, default=0) >= _USES_PER_PACKING
+    return machine.staging is None and is_computed and max(uses, default=0) >= _MANY_USES
 
 
 def _follows_a_nest(tensor: Tensor, cone: _Cone, fixed: Collection[Tensor]) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from akgpy.tiling.contraction import Blocking
 from akgpy.tiling.machine import Machine
-from akgpy.tiling.plan import AHEAD
+from akgpy.tiling.plan import AHEAD, TilePlan
 from akgpy.tiling.problem import Box, Factor, Problem, ceil_div, points, resized, round_up
 
 _SHORTEST_BLOCK = 16  # of a reduction's terms
@@ -126,6 +126,17 @@ class Blocks:
             + _EXPOSED * 2 * itemsize / home.port_bandwidth
         )
         return seconds + results * visit * (math.prod(ceil_div(task[a], box[a]) for a in self.reduced) - 1)
+
+
+def overflows(problem: Problem, plan: TilePlan, machine: Machine) -> bool:
+    """Whether axes that must stay whole make a contraction's innermost tile too large for a core's caches."""
+    factors = problem.sweeps[plan.main].factors
+    if machine.staging is not None or not factors or not problem.whole:
+        return False
+    local = [Factor(frozenset(value.axes), value.itemsize, 0, ()) for value in problem.intermediates]
+    return _nbytes(plan.tiles[-1].sizes, [*factors, *local]) > machine.levels[machine.pack_level].share(
+        machine.cores
+    )
 
 
 def _nbytes(box: Box, factors: Sequence[Factor]) -> int:
