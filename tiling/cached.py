@@ -40,7 +40,8 @@ def cached_plan(problem: Problem, machine: Machine, limits: Limits) -> TilePlan:
         for k, sweep in enumerate(sweeps)
         if k == main or len(sweep.axes) == len(extents)
     }
-    steps = [tile.steps for tile in (*chosen.values(), *(pack.registers for pack in packs))]
+    steps = [tile.steps for tile in chosen.values()]
+    steps += contraction.least_steps(problem, blocking, machine) if blocking else ()
     least = tuple(
         extent if axis in problem.whole else min(extent, math.lcm(*(step[axis] for step in steps)))
         for axis, extent in enumerate(extents)

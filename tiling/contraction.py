@@ -23,6 +23,7 @@ from akgpy.tiling.problem import (
     points,
     power_of_two_above,
     resized,
+    round_up,
 )
 from akgpy.tiling.registers import access_cost, register_tile
 
@@ -31,6 +32,7 @@ _MOST_ROWS = 14
 _WAYS, _SET_PERIOD = 8, 4096  # a first cache holds only so many lines that lie multiples of this apart
 _FEW_USES = 64  # up to here, a copy costs more than loads that may straddle two lines
 _LONG_LOOP = 16
+_LINES_PER_RUN = 3
 _DOUBT = 1.25
 _FAR = 1 << 20  # a stride of which only its being long matters
 _LOAD_WEIGHT = 0.15  # a load is not free even while the load ports have room
@@ -58,7 +60,7 @@ def blocking(problem: Problem, number: int, machine: Machine, allowed: Steps) ->
         lane, cost = candidate.registers.lane, candidate.registers.cost * points(extents, sweep.axes)
         assert lane is not None
         for pack in (pack for pack in candidate.packs if pack.level != AHEAD):
-            repeats = 1 if pack.panel else ceil_div(extents[lane], _balanced_side(sweep, machine))
+            repeats = 1 if lane in pack.layout else ceil_div(extents[lane], _balanced_side(sweep, machine))
             cost += pack.registers.cost * points(extents, pack.layout) * repeats
         return cost * doubt(problem, lane)
 
@@ -192,6 +194,11 @@ def _packs(
                 continue
             layout.sort(key=lambda axis: -factor.shortest_stride(axis))
             level, panel, innermost = len(machine.levels) - 1, None, layout[-1]
+            if plain and allowed.is_free and not factor.constant and innermost not in problem.open:
+                height, lanes = registers.steps[innermost], machine.lanes(sweep.itemsize)
+                if 1 < height <= lanes and factor.accesses[0].strides[innermost] == 1:
+                    yield _pack_in_rows(number, k, level, layout, height, len(extents))
+                    continue
         strides = tuple(
             0 if a not in factor.axes else 1 if a == innermost else _FAR for a in range(len(extents))
         )
@@ -203,6 +210,22 @@ def _packs(
             within = resized(within, innermost, min(machine.lanes(sweep.itemsize), allowed.lanes(innermost)))
         level = AHEAD if factor.constant else level
         yield Pack(number, k, level, tuple(layout), panel, register_tile(copy, extents, machine, within))
+
+
+def _pack_in_rows(number: int, factor: int, level: int, layout: list[int], height: int, rank: int) -> Pack:
+    """For a strip that is contiguous along the unrolled axis. Each register tile's rows get lines of their own."""
+    rows, steps = layout[-1], resized((1,) * rank, layout[-1], height)
+    copying = RegisterTile(tuple(layout), steps, rows, power_of_two_above(height), None, 2 / height)
+    return Pack(number, factor, level, (rows, *layout[:-1]), (rows, height), copying)
+
+
+def least_steps(problem: Problem, chosen: Blocking, machine: Machine) -> Iterator[Box]:
+    """What a tile's sides must be multiples of. Strips are copied from runs of several lines."""
+    for pack in (pack for pack in chosen.packs if pack.level != AHEAD):
+        yield (steps := pack.registers.steps)
+        if pack.panel and (axis := pack.panel[0]) != chosen.registers.lane:
+            run = _LINES_PER_RUN * machine.line // problem.sweeps[pack.sweep].factors[pack.factor].itemsize
+            yield resized(steps, axis, round_up(run, steps[axis]))
 
 
 def _serves_as_panel(factor: Factor, problem: Problem, registers: RegisterTile, machine: Machine) -> bool:

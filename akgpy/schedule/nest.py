@@ -18,7 +18,7 @@ from akgpy.poly import model
 from akgpy.poly.tiles import Placement, Tiling, check_order, once_each, tile_loops
 from akgpy.schedule.loops import register_loops
 from akgpy.schedule.passes import Accumulation, Loop, Opening, Pass, Routine, Store, Totals
-from akgpy.schedule.prefetching import prefetches
+from akgpy.schedule.prefetching import with_prefetches
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD, Pack, RegisterTile
 from akgpy.tiling.problem import ceil_div, power_of_two_above, round_up
@@ -184,7 +184,7 @@ class _Builder:
         )
         if number != self.plan.main:
             return step
-        return replace(step, prefetches=prefetches(self.nest, self.tiling, step, packed, self.machine))
+        return with_prefetches(self.nest, self.tiling, step, packed, self.machine)
 
     def _accumulation(
         self, statement: Statement, registers: RegisterTile, loops: tuple[Loop, ...], depth: int, carried: bool

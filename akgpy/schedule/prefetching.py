@@ -6,6 +6,7 @@ cannot foresee it, or would fetch it in bursts with pauses between them.
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from akgpy.fusion.nests import Nest
 from akgpy.ir import expr, walk
@@ -14,24 +15,34 @@ from akgpy.ir.expr import Expr, Read
 from akgpy.ir.extents import is_open, live
 from akgpy.ir.graph import Tensor, row_major
 from akgpy.poly.tiles import Tiling
-from akgpy.schedule.passes import Pass, Prefetch
+from akgpy.schedule.passes import Loop, Pass, Prefetch
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD
 from akgpy.tiling.problem import ceil_div
 
 _TERMS_AHEAD = 16  # of a panel that is used only once
+_PANEL_LEAD = 8  # terms
 _FEWEST_TERMS = 32  # beside fewer, prefetching the results costs more than it hides
 
 
-def prefetches(
+def with_prefetches(
     nest: Nest, tiling: Tiling, step: Pass, packed: Mapping[Expr, Expr], machine: Machine
-) -> tuple[Prefetch, ...]:
+) -> Pass:
     """``packed`` has the reads that take the place of packed factors."""
     plan = nest.tiles
-    if plan.registers[plan.main].lane is None or not any(cost.moved_bytes for cost in plan.costs[:-1]):
-        return ()
+    if plan.registers[plan.main].lane is None:
+        return step
     ahead = _Prefetcher(nest, tiling, machine)
-    return (*ahead.panels(packed), *ahead.results(step)) if nest.factors else tuple(ahead.other_sweeps())
+    is_far = any(cost.moved_bytes for cost in plan.costs[:-1])
+    if not nest.factors:
+        return replace(step, prefetches=tuple(ahead.other_sweeps())) if is_far else step
+    found = [*ahead.next_terms(packed)]
+    if is_far:
+        found += ahead.panels(packed)
+        if run := ahead.run(step):
+            step = replace(step, loops=(*step.loops[:-1], Loop(ahead.term, run, False), step.loops[-1]))
+        found += ahead.results(step, run)
+    return replace(step, prefetches=tuple(found))
 
 
 class _Prefetcher:
@@ -40,6 +51,9 @@ class _Prefetcher:
         self.registers = nest.tiles.registers[nest.tiles.main]
         assert self.registers.lane is not None
         self.lane, self.width = nest.axes[self.registers.lane], self.registers.steps[self.registers.lane]
+        self.term = nest.axes[self.registers.order[-1]]
+        unrolled = (a for a, n in zip(nest.axes, self.registers.steps, strict=True) if n > 1 and a != self.lane)
+        self.rows = next(unrolled, None)
 
     def other_sweeps(self) -> Iterator[Prefetch]:
         """Where a tile has several sweeps, memory would idle during the one that computes most. So that
@@ -60,7 +74,7 @@ class _Prefetcher:
         (reduction,) = nest.problem.sweeps[plan.main].reductions
         levels = {pack.factor: pack.level for pack in plan.packs}
         for k, factor in enumerate(nest.factors):
-            read, term = packed.get(factor, factor), nest.axes[self.registers.order[-1]]
+            read, term = packed.get(factor, factor), self.term
             if (
                 levels.get(k, AHEAD) != AHEAD
                 or not isinstance(read, Read)
@@ -78,8 +92,25 @@ class _Prefetcher:
                 lines = self._lines(read.tensor, address + self.width)
                 yield from (Prefetch(read.tensor, at, nearest=False) for at in lines)
 
-    def results(self, step: Pass) -> Iterator[Prefetch]:
-        """While a register tile takes its terms, it fetches what its sums will meet."""
+    def next_terms(self, packed: Mapping[Expr, Expr]) -> Iterator[Prefetch]:
+        """Packed panels come from the second cache faster than the first one's prefetcher asks for them."""
+        for read in packed.values():
+            if isinstance(read, Read) and {self.lane, self.term} <= read.iters and self.rows:
+                address = read.affines[0] + _PANEL_LEAD * (read.affines[0].stride(self.term) or 0)
+                yield from (Prefetch(read.tensor, at) for at in self._lines(read.tensor, address))
+
+    def run(self, step: Pass) -> int:
+        """The terms between two rounds of prefetches, or 0 if the innermost loop is too short to cut.
+
+        All in one burst, they would wait for each other, and the arithmetic behind them.
+        """
+        run = self.machine.line // self.nest.problem.sweeps[self.nest.tiles.main].itemsize
+        terms, (sums,) = self.tiling.sizes[-1][self.term.number], step.accumulations
+        height = self.registers.steps[self.rows.number] if self.rows else 0
+        return run if height and run > 1 and terms >= height * run and sums.depth < len(step.loops) else 0
+
+    def results(self, step: Pass, run: int) -> Iterator[Prefetch]:
+        """While a register tile takes its terms, it fetches what its sums will meet: a row in each ``run``."""
         nest, (sums,) = self.nest, step.accumulations
         if math.prod(self.tiling.sizes[-1][axis.number] for axis in sums.reduced) < _FEWEST_TERMS:
             return
@@ -91,9 +122,15 @@ class _Prefetcher:
         for (tensor, address), writes in (places | dict.fromkeys(own, True)).items():
             if address.stride(self.lane) == 1:
                 nearest = (tensor, address) in own
-                yield from (
-                    Prefetch(tensor, at, writes, nearest, outside) for at in self._lines(tensor, address)
-                )
+                if run and self.rows:
+                    height = self.registers.steps[self.rows.number]
+                    row = self._inside(self.term.number, len(self.tiling.sizes) - 1) // run % height
+                    first = address + row * (address.stride(self.rows) or 0)
+                    lines = [first + at for at in range(0, self.width, self._line(tensor))]
+                    yield from (Prefetch(tensor, at, writes, nearest, 1) for at in lines)
+                else:
+                    lines = self._lines(tensor, address)
+                    yield from (Prefetch(tensor, at, writes, nearest, outside) for at in lines)
 
     def _strips(self, panel: Read) -> dict[int, int]:
         """For each axis that reuses a block of panels, how many register tiles lie along it."""
