@@ -134,6 +134,9 @@ def _near_products(graph: Graph) -> set[Tensor]:
             fed.update(read.tensor for read in walk.reads(through_views(tensor.expressions)))
         elif not found.isdisjoint(tensor.operands):
             found.add(tensor)
+    for tensor in reversed(graph.tensors):  # and what meets those point by point, as a saved mask does
+        if tensor in found and _is_pointwise(tensor):
+            found.update(operand for operand in tensor.operands if operand.shape == tensor.shape)
     return found | fed
 
 

@@ -193,7 +193,10 @@ def _price(
     for pack in packs:
         sizes = tiles[pack.level].sizes
         repeats = math.prod(ceil_div(task[a], sizes[a]) for a in range(len(task)) if a not in pack.layout)
-        work += pack.registers.cost * points(task, pack.layout) * repeats
+        waiting = (
+            problem.sweeps[main].itemsize * machine.rate / machine.levels[machine.pack_level].port_bandwidth
+        )
+        work += max(pack.registers.cost, 2 * waiting) * points(task, pack.layout) * repeats  # in, and out
     costs = traffic.costs(tiles, registers[main], packs)
     compute, fetch = work / machine.rate, max((cost.seconds for cost in costs), default=0)
     seconds = overlapped(compute, fetch) + _merge_seconds(problem, machine, task)

@@ -213,7 +213,7 @@ def _packs(
 
 
 def _pack_in_rows(number: int, factor: int, level: int, layout: list[int], height: int, rank: int) -> Pack:
-    """For a strip that is contiguous along the unrolled axis. Each register tile's rows get lines of their own."""
+    """For a strip that is contiguous along the unrolled axis: each register tile gets lines of its own."""
     rows, steps = layout[-1], resized((1,) * rank, layout[-1], height)
     copying = RegisterTile(tuple(layout), steps, rows, power_of_two_above(height), None, 2 / height)
     return Pack(number, factor, level, (rows, *layout[:-1]), (rows, height), copying)

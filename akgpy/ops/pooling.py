@@ -7,7 +7,7 @@ from akgpy.errors import AkgError
 from akgpy.ir import dtypes, expr
 from akgpy.ir.affine import Affine, Region, dot
 from akgpy.ir.expr import Expr
-from akgpy.ir.graph import Tensor, row_major
+from akgpy.ir.graph import Shape, Tensor, row_major
 from akgpy.ir.reducers import MAX, MIN, SUM, Reducer
 from akgpy.ops import scalars
 from akgpy.ops.core import full, reduction
@@ -76,6 +76,31 @@ def max_pool_positions(
 
     least = reduction(peaks.shape, sliding.window, MIN, element)
     return cast(pointwise(lambda at: expr.where(at < 0, ~at, at), least), dtypes.INT64)
+
+
+def to_peaks(
+    gradient: Tensor,
+    positions: Tensor,
+    space: Shape,
+    window: Sequence[int],
+    strides: Sequence[int],
+    pads: Pads,
+    dilations: Sequence[int],
+) -> Tensor:
+    """The adjoint of ``max_pool``. Each element looks into the windows that may hold it, so none collide."""
+    lead = gradient.ndim - len(space)
+    covering = [-(-((size - 1) * d + 1) // s) for size, s, d in zip(window, strides, dilations, strict=True)]
+
+    def term(*index: Affine) -> Expr:
+        at, back = index[lead : gradient.ndim], index[gradient.ndim :]
+        place = [(at[k] + pads[k][0]) // strides[k] - back[k] for k in range(len(space))]
+        inside = Region(())
+        for subscript, extent in zip(place, gradient.shape[lead:], strict=True):
+            inside &= (subscript >= 0) & (subscript < extent)
+        own, here = (*index[:lead], *place), expr.as_expr(dot(at, row_major(space)), positions.dtype)
+        return expr.where(inside, expr.where(positions[own].equals(here), gradient[own], 0), 0)
+
+    return reduction((*gradient.shape[:lead], *space), covering, SUM, term)
 
 
 def sum_pool(

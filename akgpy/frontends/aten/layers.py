@@ -107,6 +107,22 @@ def _max_pool(
     )
 
 
+@rule(aten.max_pool2d_with_indices_backward, aten.max_pool3d_with_indices_backward)
+def _max_pool_backward(
+    call: Call,
+    gradient: Tensor,
+    x: Tensor,
+    window: Ints,
+    stride: Ints,
+    padding: int | Ints,
+    dilation: int | Ints,
+    ceil_mode: bool,
+    positions: Tensor,
+) -> Tensor:
+    geometry = _pooling(call, window, stride, padding, dilation)
+    return pooling.to_peaks(widened(gradient), positions, x.shape[-len(geometry[0]) :], *geometry)
+
+
 @rule(aten.avg_pool2d, aten.avg_pool3d)
 def _average_pool(
     call: Call,
