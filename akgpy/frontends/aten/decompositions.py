@@ -14,7 +14,6 @@ _BEYOND_THE_CORE = (
     aten.embedding_dense_backward,
     aten.gelu_backward,
     aten.leaky_relu,
-    aten.max_pool2d_with_indices_backward,
     aten.native_dropout_backward,
     aten.native_group_norm,
     aten.nll_loss_forward,

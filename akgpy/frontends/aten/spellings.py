@@ -170,6 +170,4 @@ def _to_peaks(rank: int, gradient: Any, x: Any, *others: Any) -> Any:
 
 
 _spelling(aten.adaptive_max_pool2d_backward)(functools.partial(_to_peaks, 2))
-_spelling(aten.adaptive_max_pool3d_backward, aten.max_pool3d_with_indices_backward)(
-    functools.partial(_to_peaks, 3)
-)
+_spelling(aten.adaptive_max_pool3d_backward)(functools.partial(_to_peaks, 3))
