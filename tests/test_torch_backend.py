@@ -5,14 +5,10 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch._dynamo.exc import BackendCompilerFailed
 
 import akgpy
-
-
-@pytest.fixture(autouse=True)
-def _fresh_dynamo():
-    torch.compiler.reset()
-    torch.manual_seed(0)
+from aten_checks import seeded  # noqa: F401
 
 
 def compiled(function, **options):
@@ -42,7 +38,7 @@ def test_an_unknown_operator_stays_with_pytorch_and_is_reported(caplog):
 
 
 def test_strict_makes_it_an_error():
-    with pytest.raises(Exception, match=r"(?s)AkgError.*cannot compile.*akgpy_tests\.rolled"):
+    with pytest.raises(BackendCompilerFailed, match=r"(?s)AkgError.*cannot compile.*akgpy_tests\.rolled"):
         compiled(lambda x: rolled(x + 1), strict=True)(torch.ones(3))
 
 
@@ -51,8 +47,9 @@ def test_strict_makes_it_an_error():
     [({"fast": True}, "no option 'fast'"), ({"strict": 1}, "True or False"), ({"hardware": "z80"}, "z80")],
 )
 def test_bad_options_are_refused(options, message):
-    with pytest.raises(Exception, match=f"(?s)AkgError.*{message}"):
+    with pytest.raises(BackendCompilerFailed, match=message) as caught:
         compiled(lambda x: x + 1, **options)(torch.ones(3))
+    assert isinstance(caught.value.inner_exception, akgpy.AkgError)
 
 
 def test_options_reach_the_compiler():
@@ -136,7 +133,6 @@ def test_results_share_memory_and_have_strides_as_in_eager_mode():
 @pytest.mark.parametrize(
     "pick",
     [lambda x: x, lambda x: x.t(), lambda x: x[1:, ::2], lambda x: x[2]],
-    ids=["all", "t", "gaps", "row"],
 )
 def test_writes_land_in_the_callers_memory(pick):
     def function(x, other):
