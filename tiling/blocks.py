@@ -134,9 +134,10 @@ def overflows(problem: Problem, plan: TilePlan, machine: Machine) -> bool:
     if machine.staging is not None or not factors or not problem.whole:
         return False
     local = [Factor(frozenset(value.axes), value.itemsize, 0, ()) for value in problem.intermediates]
-    return _nbytes(plan.tiles[-1].sizes, [*factors, *local]) > machine.levels[machine.pack_level].share(
-        machine.cores
-    )
+    box, lane = plan.tiles[-1].sizes, plan.registers[plan.main].lane
+    room = machine.levels[machine.pack_level].share(machine.cores)
+    strips = _nbytes(box, [*(f for f in factors if lane not in f.axes), *local])
+    return strips > room // 2 or _nbytes(box, [f for f in factors if lane in f.axes]) > room
 
 
 def _nbytes(box: Box, factors: Sequence[Factor]) -> int:

@@ -28,6 +28,7 @@ from akgpy.schedule.passes import Routine
 _DATA_FIELD = 1  # of a DLTensor, as tvm_struct_get numbers them
 _READING_BYTES = 16  # a timespec
 _FEWEST_IN_PARTS = 8  # routines; fewer do not repay starting a process
+_FEWEST_PER_PART = 3  # a module of its own costs as much as a small routine
 _NO_ENTRY = "akgpy.no_entry"  # marks a module whose functions are all called as C functions
 _DEBUG_LINE = re.compile(r"^(\.Ltmp\d+:|\t\.(loc|file|cfi_\w+)\b.*)\n", re.MULTILINE)
 
@@ -53,7 +54,7 @@ def emit_parts(
     If ``timed``, ``main`` takes one more array, for the clock's readings before and after each launch.
     """
     names = routine_names(schedule.launches + schedule.setup)
-    count = min(most, len(names)) if len(names) >= _FEWEST_IN_PARTS else 1
+    count = min(most, 1 + len(names) // _FEWEST_PER_PART) if len(names) >= _FEWEST_IN_PARTS else 1
 
     def routines(keys: Iterable[RoutineKey]) -> dict[Tir, Tir]:
         return emit_routines({key: names[key] for key in keys}, processor)

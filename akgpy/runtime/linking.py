@@ -21,7 +21,7 @@ Part = Callable[[], "tvm.runtime.Module"]
 #: Cuts a program into at most so many parts. Those of a single part call nothing outside it.
 Code = Callable[[int], Sequence[Part]]
 
-_PARTS_PER_WORKER = 12  # so that all end at about the same time
+_PARTS_PER_WORKER = 8  # so that all end at about the same time
 
 
 def link(code: Code, library: Path) -> bool:
