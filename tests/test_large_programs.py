@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import pytest
 import akgpy
 from akgpy import progress
 from akgpy.codegen import module
-from akgpy.runtime import workers
+from akgpy.runtime import allocator, workers
 
 WIDTHS = (5, 17, 33, 9, 21, 40, 3, 26, 12, 7)
 forks = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks workers")
@@ -121,3 +122,22 @@ def test_a_profile_refuses_a_simulated_program():
     program = akgpy.compile(akgpy.trace(np.negative, x), hardware="ascend910", simulate=True)
     with akgpy.profile(), pytest.raises(akgpy.AkgError, match="only a CPU's kernels are timed"):
         program(x)
+
+
+def test_memory_that_was_in_use_together_is_used_again_and_other_sizes_are_dropped(monkeypatch):
+    monkeypatch.setattr(allocator, "IDLE_BYTES", (1 << 20, 1 << 26))
+    for name, fresh in ("_idle", {}), ("_keys", {}), ("_known", SimpleNamespace(nbytes=0, limit=1 << 20)):
+        monkeypatch.setattr(allocator, name, fresh)
+    monkeypatch.setattr(
+        allocator, "_lent_bytes", lambda held=allocator._lent_bytes(), now=allocator._lent_bytes: now() - held
+    )
+
+    def step():
+        arrays = [allocator.empty(((1 << 15) + k,), np.dtype("uint8")) for k in range(300)]
+        return {x.ctypes.data for x in arrays}, len(allocator._idle)
+
+    first, _ = step()
+    assert step() == (first, 0) and len(allocator._idle) == 300
+    for k in range(300):
+        allocator.empty(((1 << 18) + k,), np.dtype("uint8"))
+    assert sum(size for size, _ in allocator._idle) <= 2 * 300 * ((1 << 15) + 300)
