@@ -128,9 +128,8 @@ def test_memory_that_was_in_use_together_is_used_again_and_other_sizes_are_dropp
     monkeypatch.setattr(allocator, "IDLE_BYTES", (1 << 20, 1 << 26))
     for name, fresh in ("_idle", {}), ("_keys", {}), ("_known", SimpleNamespace(nbytes=0, limit=1 << 20)):
         monkeypatch.setattr(allocator, name, fresh)
-    monkeypatch.setattr(
-        allocator, "_lent_bytes", lambda held=allocator._lent_bytes(), now=allocator._lent_bytes: now() - held
-    )
+    lent, others = allocator._lent_bytes, allocator._lent_bytes()
+    monkeypatch.setattr(allocator, "_lent_bytes", lambda: lent() - others)
 
     def step():
         arrays = [allocator.empty(((1 << 15) + k,), np.dtype("uint8")) for k in range(300)]
