@@ -16,9 +16,11 @@ class _Bar:
     def __init__(self, title: str) -> None:
         self.title, self.start = title, time.monotonic()
         self.display: Any = None
+        self.totals: dict[str, int] = {}
 
     def show(self, stage: str, done: int, total: int) -> None:
-        if time.monotonic() - self.start < PATIENCE:
+        self.totals[stage] = max(total, self.totals.get(stage, 0))  # a smaller one is of a step inside
+        if total < self.totals[stage] or time.monotonic() - self.start < PATIENCE:
             return
         if self.display is None:
             from rich import console, progress

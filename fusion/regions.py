@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import networkx as nx
 
+from akgpy import progress
 from akgpy.errors import CompilerBugError
 from akgpy.fusion.inlining import Inlined
 from akgpy.fusion.nests import Nest
@@ -43,7 +44,8 @@ def fuse_in_slices(parts: "nx.DiGraph[Part]", setting: Setting) -> dict[Tensor, 
     weighted = [nest for nest in nests if any(s.target in setting.attentions for s in nest.statements)]
     # Attention goes first, or what follows it would take its nests into plain slices.
     for ends, search in ((weighted, _Region.online), (nests, _Region.best)):
-        for last in ends:
+        for done, last in enumerate(ends):
+            progress.report("planning", done, len(ends))
             if last in parts and isinstance(last, Nest):
                 region = _Region(last, parts, setting, reasons)
                 if len(region.nests) > 1 and (found := search(region)):
