@@ -47,10 +47,10 @@ def combined(primitive: str, x: Tensor, other: Tensor | None) -> Tensor:
 def layer_norm(
     _: Call, x: Tensor, shape: Ints, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    if not x.size:
-        raise AkgError("it normalises no elements")
     x = widened(x)
     mean, _variance, scale = _moments(x, range(x.ndim - len(shape), x.ndim), eps)
+    if not x.size:  # PyTorch's mean of no elements is 0 here
+        mean = ops.full(mean.shape, 0, x.dtype)
     return combined("add", combined("mul", _standardised(x, mean, scale), weight), bias), mean, scale
 
 
