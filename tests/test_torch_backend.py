@@ -229,6 +229,11 @@ def test_fused_multi_head_attention_matches_eager_mode(average):
     torch.testing.assert_close(compiled(function, strict=True)(x), function(x))
 
 
+def test_an_infinite_logit_spoils_its_row_as_in_eager_mode():
+    x = torch.tensor([[1, torch.inf, 2], [-torch.inf] * 3, [0, -torch.inf, 1]])
+    torch.testing.assert_close(compiled(lambda x: x.log_softmax(1))(x), x.log_softmax(1), equal_nan=True)
+
+
 def test_a_profile_names_pytorchs_operators():
     x = torch.randn(8, 8)
     with akgpy.profile() as profile:

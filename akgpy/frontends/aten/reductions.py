@@ -103,7 +103,13 @@ def _softmax(_: Call, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
 
 @rule(aten._log_softmax)
 def _log_softmax(_: Call, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return statistics.log_softmax(widened(x), axes_of(x, dim))
+    """An infinite peak makes its whole row NaN, where SciPy's leaves the other entries."""
+    x, axes = widened(x), axes_of(x, dim)
+    if not x.size:
+        return x
+    shifted = ops.elementwise("sub", x, ops.reduce(x, MAX, axes, keepdims=True))
+    total = ops.reduce(ops.elementwise("exp", shifted), SUM, axes, keepdims=True)
+    return ops.elementwise("sub", shifted, ops.elementwise("log", total))
 
 
 @rule(aten.mm.default, aten.bmm.default, aten.mv, aten.dot)

@@ -14,6 +14,7 @@ from akgpy.errors import AkgError
 from akgpy.frontends.aten.symbols import SYMBOLIC
 from akgpy.hosts.pytorch.running import Runner
 from akgpy.hosts.pytorch.stages import Node, is_view
+from akgpy.words import counted
 
 _runners: "weakref.WeakKeyDictionary[Runner, None]" = weakref.WeakKeyDictionary()
 
@@ -39,6 +40,7 @@ class GraphReport:
     def __str__(self) -> str:
         share = self.arithmetic_in_kernels / self.arithmetic if self.arithmetic else 1
         title = f"{self.kind} graph: {share:.1%} of its arithmetic in akgpy's kernels"
+        title += f", {counted(self.compilations, 'compilation')}"
         return "\n".join([title, *(f"  left to PyTorch: {entry}" for entry in self.unsupported)])
 
 
