@@ -8,7 +8,7 @@ from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
 
 import akgpy
-from aten_checks import seeded  # noqa: F401
+from aten_checks import agrees, seeded  # noqa: F401
 
 
 def compiled(function, **options):
@@ -181,6 +181,48 @@ def test_a_convolutional_network_trains_like_eager_mode():
         nn.ConvTranspose2d(34, 4, 2, 2, groups=2),
     )
     trains_alike(model, torch.randn(2, 3, 13, 18))
+
+
+@torch.library.custom_op("akgpy_tests::times_memory", mutates_args=())
+def times_memory(gradient: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """Like a kernel in C, it takes ``x`` for contiguous."""
+    return gradient.contiguous() * x.as_strided((x.numel(),), (1,)).view(x.shape)
+
+
+times_memory.register_fake(lambda _, x: x.new_empty(x.shape))
+
+
+class HalfSquare(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x / 2
+
+    @staticmethod
+    def backward(context, gradient):
+        return times_memory(gradient, *context.saved_tensors)
+
+
+def test_pytorchs_steps_get_saved_images_with_the_strides_of_eager_mode():
+    def function(x, w):
+        return HalfSquare.apply(nn.functional.conv2d(x, w))
+
+    agrees(function, torch.randn(2, 3, 4, 5), torch.randn(4, 3, 1, 1, requires_grad=True), strict=False)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "loss"),
+    [
+        (torch.complex64, lambda y: (y.conj() * (2 + 1j)).real.sum()),
+        (torch.float32, lambda y: (y._neg_view() * y.detach()).sum()),
+        (torch.float32, lambda y: y.sgn().sum()),
+    ],
+    ids=["conjugated", "negated", "zeros"],
+)
+def test_gradients_whose_values_are_not_in_their_memory_are_read_rightly(dtype, loss):
+    x = torch.randn(5, dtype=dtype, requires_grad=True)
+    ours, theirs = (torch.autograd.grad(loss(f(x)), x) for f in (compiled(lambda x: x * 3), lambda x: x * 3))
+    torch.testing.assert_close(ours, theirs)
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,11 @@ class Layout(NamedTuple):
         return ops.broadcast_to(ops.transpose(array, [self.order.index(k) for k in range(len(shape))]), shape)
 
 
+def materialised(tensor: Any) -> Any:
+    """With its values in its memory. Autograd leaves signs and conjugations pending, and stores no zeros."""
+    return tensor.clone() if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor() else tensor
+
+
 def array_at(address: int, shape: Shape, dtype: DType) -> Array:
     """It does not keep the memory alive. ``Tensor.numpy`` would, but it freezes the size of the storage."""
     if 0 in shape:

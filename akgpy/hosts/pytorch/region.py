@@ -13,7 +13,7 @@ from akgpy.frontends.aten import Lowering
 from akgpy.frontends.aten.rules import dtype_of
 from akgpy.frontends.aten.symbols import Symbols, Values, names_in
 from akgpy.hosts.pytorch import weights
-from akgpy.hosts.pytorch.memory import Layout, Order, array_at, dense_strides, order_of, tensor_of
+from akgpy.hosts.pytorch.memory import Layout, Order, array_at, dense_strides, materialised, order_of, tensor_of
 from akgpy.hosts.pytorch.stages import Node, Settings, Stage, is_view
 from akgpy.ir.dtypes import Array, DType
 from akgpy.ir.graph import Graph, Shape
@@ -78,6 +78,9 @@ class Region:
         self.outputs = [node for node in self.nodes if node in wanted]
         self._written = [self.inputs.index(node.args[0]) for node in self.updates]
         self._weights = [k for k, node in enumerate(self.inputs) if node in constant]
+        self._unguarded = [  # Dynamo has not seen these
+            k for k, node in enumerate(self.inputs) if settings.kind == "backward" or node.op != "placeholder"
+        ]
         names = set[str]().union(*(names_in(node.meta.get("val")) for node in (*sources, *every)))
         self._limits = {name: symbols.limits[name] for name in sorted(names)}
         images = _images(self.nodes).intersection(free)
@@ -131,6 +134,8 @@ class Region:
         return _Call(program, inputs, results, constants, [k for k, x in enumerate(inputs) if x.is_copied])
 
     def __call__(self, symbols: Mapping[str, int], tensors: list[Any]) -> list[Any]:
+        for k in self._unguarded:
+            tensors[k] = materialised(tensors[k])
         key = (*symbols.values(), *map(torch.Tensor.stride, tensors))
         call = self._calls.get(key)
         if call is None:

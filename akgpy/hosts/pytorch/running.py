@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx.node import map_arg
 
+from akgpy.errors import AkgError
 from akgpy.frontends.aten.symbols import Symbols, Values
 from akgpy.hosts.pytorch.memory import agree
 from akgpy.hosts.pytorch.region import Region
@@ -32,6 +33,8 @@ class Runner:
         theirs = {node for stage in partition.stages for node in stage.steps}
         visible = {*self._results[: settings.visible]}
         written = {node.args[0] for node in self.nodes if is_update(node)}
+        # A forward graph saves images with their channels innermost, which PyTorch's steps do not expect.
+        self._saved = {*self._placeholders} - written if self.kind == "backward" else set()
         constant = {self._placeholders[k] for k in settings.weights}.union(self._attributes) - written
         needed, fixed = (
             {*self._results},
@@ -61,10 +64,6 @@ class Runner:
         values = Values(symbols)
         known.update((node, values.of(node.meta["val"])) for node in self._numbers)
 
-        def as_expected(node: Node) -> Any:
-            known[node] = _with_expected_strides(known[node], node.meta.get("val"), values)
-            return known[node]
-
         for region, steps, dying in self._stages:
             if region:
                 results = region(symbols, [known[node] for node in region.inputs])
@@ -72,7 +71,10 @@ class Runner:
                 known.update((node, known[node.args[0]]) for node in region.updates)
                 del results
             for node in steps:
-                args, kwargs = map_arg((node.args, node.kwargs), as_expected if is_view(node) else known.get)
+                for source in node.all_input_nodes:
+                    if source in self._saved or is_view(node):
+                        known[source] = _with_expected_strides(known[source], source.meta.get("val"), values)
+                args, kwargs = map_arg((node.args, node.kwargs), known.get)
                 known[node] = node.target(*args, **kwargs)
             for node in dying:
                 known.pop(node, None)
@@ -80,13 +82,14 @@ class Runner:
 
 
 def _with_expected_strides(value: Any, example: Any, values: Values) -> Any:
-    """A view was traced for certain strides, and may not exist for others."""
+    """A step was traced for certain strides. For others a view may not exist, and an operator may misread."""
     if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
         return value
-    if torch.fx.experimental.symbolic_shapes.free_unbacked_symbols(example):
+    try:
+        shape, strides = values.shape(example.shape), values.shape(example.stride())
+    except AkgError:  # they depend on the data
         return value
-    strides = values.shape(example.stride())
-    if agree(value.shape, value.stride(), strides):
+    if shape != value.shape or agree(shape, value.stride(), strides):  # a workspace's size is not traced
         return value
     reach = 1 + sum((n - 1) * stride for n, stride in zip(value.shape, strides, strict=True))
     copy = value.new_empty(reach).as_strided(value.shape, strides)

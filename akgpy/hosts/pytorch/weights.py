@@ -5,6 +5,7 @@ the mark off whenever it hands out a pointer for writing, and with no other owne
 time that the mark is put back, the storage gets a new stamp.
 """
 
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 from akgpy.runtime.kept import Unchanged
 
 _is_marked = torch._C._is_cow_tensor
+_marking = threading.Lock()  # PyTorch leaves it to the caller that no two threads mark one storage
 
 
 def stamp(tensor: Any) -> object | None:
@@ -27,7 +29,8 @@ def stamp(tensor: Any) -> object | None:
     if not storage.resizable() or storage.is_shared():
         return None
     try:
-        torch._lazy_clone(tensor.detach())
+        with _marking:
+            torch._lazy_clone(tensor.detach())
     except RuntimeError:  # the memory is not PyTorch's own
         return None
     storage._akgpy_stamp = known = object()
