@@ -51,3 +51,13 @@ def test_gradients_at_any_batch_and_length(compiled):
         tokens = torch.randint(9, shape)
         torch.testing.assert_close(*(torch.autograd.grad(f(tokens), weights) for f in (ours, loss)))
     assert len(compiled) == 2  # forward and backward
+
+
+def test_an_image_of_open_size_is_resized_in_kernels():
+    def function(x):
+        return torch.nn.functional.interpolate(x, size=(4, 5), mode="bilinear")
+
+    fast = torch.compile(function, backend="akgpy", dynamic=True, options={"strict": True})
+    for shape in (2, 3, 7, 9), (2, 3, 11, 6):
+        x = torch.randn(shape)
+        torch.testing.assert_close(fast(x), function(x))

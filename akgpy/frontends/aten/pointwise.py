@@ -101,7 +101,7 @@ for _name in ("and", "or", "xor", "not"):
         lambda _, *operands, primitive=_name: ops.elementwise(primitive, *map(truth, operands))
     )
 by_element(_multiply, aten.mul.Tensor, aten.mul.Scalar)
-by_element(lambda a, b: a / b, aten.div.Tensor, aten.div.Scalar)
+by_element(lambda a, b: a / b, aten.div.Tensor, aten.div.Scalar, aten.true_divide)
 by_element(lambda x: 1 / x, aten.reciprocal)
 by_element(lambda x: 1 / apply("sqrt", x), aten.rsqrt)
 by_element(lambda x: apply("max", 0, x), aten.relu)
