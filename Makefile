@@ -1,6 +1,7 @@
 # make demo     set everything up, then compile, check and time an example
 # make test     lint, check types and layers, and run the tests
 # make perf     time akgpy against its peers; installs PyTorch and ONNX Runtime
+# make conformance  run ONNX's and PyTorch's operator tests, and pretrained models that it downloads
 # make bundles  write the GPU benchmarks to build/bundles, for a machine that has the GPU
 PYTHON ?= python3
 VENV ?= .venv
@@ -10,7 +11,7 @@ BIN := $(VENV)/bin
 # NVIDIA's packages are for Linux. Elsewhere the tests that need them are skipped.
 CUDA := $(if $(filter Linux,$(shell uname -s)),$(VENV)/.has-cuda $(VENV)/.has-cuda-test)
 
-.PHONY: demo test perf bundles
+.PHONY: demo test perf conformance bundles
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-akgpy
@@ -27,7 +28,9 @@ perf: $(VENV)/.has-akgpy $(VENV)/.has-perf $(CUDA)
 	$(BIN)/python perf/latency.py --data $(DATA)
 	$(BIN)/python perf/layers.py
 	$(BIN)/python perf/contractions.py
+	$(BIN)/python perf/networks.py
 	$(BIN)/python perf/ranges.py
+	$(BIN)/python perf/fusing.py
 	$(BIN)/python perf/fused_kernels.py --data $(DATA)
 	$(BIN)/python perf/queries.py --data $(DATA)
 	$(BIN)/python perf/gpu_tiles.py --data $(DATA)
@@ -37,6 +40,12 @@ perf: $(VENV)/.has-akgpy $(VENV)/.has-perf $(CUDA)
 	$(BIN)/python perf/npu_tiles.py --data $(DATA)
 	$(BIN)/python perf/npu_zigzag.py
 	$(BIN)/python perf/predictions.py --data $(DATA)
+
+conformance: $(VENV)/.has-akgpy $(VENV)/.has-test $(VENV)/.has-perf
+	$(BIN)/python perf/onnx_nodes.py
+	$(BIN)/python perf/onnx_models.py
+	$(BIN)/python perf/pretrained.py
+	$(BIN)/python perf/opinfo.py
 
 bundles: $(VENV)/.has-akgpy
 	$(BIN)/python perf/gpu_bundles.py build/bundles --hardware $(GPU) --data $(DATA)

@@ -1,12 +1,9 @@
 """What a program for a range of extents costs, against one that is compiled for each value.
 
-Each kernel is compiled once for values up to 512, and then for three single values. With --bert, pretrained
-google-bert/bert-base-uncased (440 MB, from the Hugging Face hub) runs through torch.compile at ten lengths
-instead. It must compile at most twice, and agree with eager PyTorch to 1e-3 of the largest output.
+Each kernel is compiled once for values up to 512, and then for three single values.
 """
 
 import functools
-import time
 
 import numpy as np
 
@@ -15,7 +12,6 @@ import harness
 from akgpy.pipeline import compile_family
 
 VALUES, LIMIT = (13, 100, 500), 512
-MODEL, LENGTHS, TOLERANCE = "google-bert/bert-base-uncased", (16, 40, 7, 64, 2, 128, 97, 301, 512, 33), 1e-3
 
 
 def softmax(x):
@@ -76,38 +72,11 @@ def kernels(options):
     return {"cases": figures, "summary": harness.summarise(figures)}, faults
 
 
-def bert(options):
-    harness.require("torch", "transformers")
-    torch = harness.start_torch(options.threads)
-    import transformers
-
-    model = transformers.BertModel.from_pretrained(MODEL).eval()
-    compiled, figures, faults = (
-        torch.compile(model, backend="akgpy", options={"threads": options.threads}),
-        {},
-        {},
-    )
-    for length in LENGTHS:
-        tokens, mask = torch.randint(1000, 30000, (2, length)), torch.ones(2, length, dtype=torch.long)
-        mask[0, length - length // 3 :] = 0
-        start = time.perf_counter()
-        ours = compiled(tokens, mask)[0]
-        seconds, theirs = time.perf_counter() - start, model(tokens, mask)[0]
-        error = float((ours - theirs).abs().max() / theirs.abs().max())
-        count = sum(graph.compilations for graph in akgpy.torch_report())
-        figures[f"length {length}"] = {"error": error, "first_call_seconds": seconds, "compilations": count}
-        print(f"length {length}: error {error:.1e}, first call {seconds:.1f} s, {count} compiled", flush=True)
-        if not error < TOLERANCE or count > 2:
-            faults[f"length {length}"] = f"the error is {error:.1e}, after {count} compilations"
-    return figures, faults
-
-
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("--bert", action="store_true", help="check the pretrained model instead")
     parser.add_argument("--only", nargs="+", metavar="TEXT", help="only kernels whose name holds one of these")
     options = parser.parse_args()
-    harness.finish(options, *(bert if options.bert else kernels)(options))
+    harness.finish(options, *kernels(options))
 
 
 if __name__ == "__main__":
