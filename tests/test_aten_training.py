@@ -1,6 +1,7 @@
 """What training needs of torch.compile: embeddings, losses, random numbers, mutation and optimisers."""
 
 import copy
+import gc
 import math
 
 import pytest
@@ -149,11 +150,13 @@ def test_optimiser_steps_under_a_changing_rate(kind, options):
 
 
 def test_a_changing_float_is_an_argument():
+    gc.collect()  # the graphs of earlier tests
+    before = sum(graph.compilations for graph in akgpy.torch_report())
     scale = compiled(lambda x, factor: x * factor + 1, fullgraph=False)
     x = torch.randn(9)
     for factor in (0.1, 0.2, 0.3, 0.4, 0.5):
         torch.testing.assert_close(scale(x, factor), x * factor + 1)
-    assert sum(graph.compilations for graph in akgpy.torch_report()) == 2
+    assert sum(graph.compilations for graph in akgpy.torch_report()) == before + 2
 
 
 def test_checkpointed_dropout_draws_its_mask_again():

@@ -50,7 +50,7 @@ class Report(tuple[GraphReport, ...]):
 
 
 def torch_report() -> Report:
-    """One entry for each graph that Dynamo holds, oldest first."""
+    """One entry for each graph that is still in memory, oldest first."""
     return Report(map(_described, list(_runners)))
 
 
