@@ -36,6 +36,7 @@ class _Cone:
     work: float  # per element
     sources: frozenset[Tensor]
     guarded: bool
+    gathers: bool = False
     is_padded: bool = True  # it only picks, converts and pads the elements of one tensor
 
 
@@ -81,8 +82,8 @@ def stored_tensors(
                 reasons[tensor] = Reason(Cause.VIEW)
             elif tensor in fixed and _is_worth_folding(tensor, cones[tensor], own.values(), fixed):
                 reasons[tensor] = Reason(Cause.CONSTANT)
-            elif _is_packed_often(tensor, cones[tensor], own.values(), machine) and _follows_a_nest(
-                tensor, cones[tensor], fixed
+            elif _is_packed_often(tensor, cones[tensor], own.values(), machine) and (
+                (cones[tensor].gathers and tensor not in fixed) or _follows_a_nest(tensor, cones[tensor], fixed)
             ):
                 reasons[tensor] = Reason(Cause.FACTOR)
             else:
@@ -121,7 +122,8 @@ def _is_better_a_view(tensor: Tensor, places: Collection[int]) -> bool:
 def _is_packed_often(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> bool:
     """Whether it is a computed factor of a CPU's contraction, which packs it anew for each block of lanes."""
     uses = (_points(place.root) // tensor.size for place in places if place.in_factor)
-    is_computed = cone.work > 0 and not isinstance(tensor.expressions[0], Read)
+    is_view = isinstance(value := tensor.expressions[0], Read) and not value.operands
+    is_computed = (cone.work > 0 or cone.gathers) and not is_view
     return machine.staging is None and is_computed and max(uses, default=0) >= _MANY_USES
 
 
@@ -166,6 +168,7 @@ def _cones(graph: Graph, stored: Collection[Tensor]) -> dict[Tensor, _Cone]:
             min(work, 1e6) if len(sources) <= _MOST_SOURCES else 1e6,
             sources if len(sources) <= _MOST_SOURCES else frozenset(),
             any(part.guarded for part in parts) or any(isinstance(node, Guard) for node in nodes),
+            any(part.gathers for part in parts) or any(isinstance(x, Read) and x.operands for x in nodes),
             len(parts) == 1 and parts[0].is_padded and all(map(_only_pads, nodes)),
         )
     return cones

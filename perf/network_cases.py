@@ -72,7 +72,8 @@ def gpt(dropout):
         n_layer=4, use_cache=False, embd_pdrop=dropout, attn_pdrop=dropout, resid_pdrop=dropout
     )
     tokens, target = torch.randint(config.vocab_size, (2, 2, 128))
-    return Case(Logits(transformers.GPT2LMHeadModel(config), "input_ids"), (tokens,), target, token_loss, ADAMW)
+    model = Logits(transformers.GPT2LMHeadModel(config), "input_ids", "attention_mask")
+    return Case(model, (tokens, padding_mask(2, 128)), target, token_loss, ADAMW)
 
 
 def bert(dropout):

@@ -130,12 +130,20 @@ def measure(name, mode, options):
     return record | (drift(torch, name) if mode == "training" else {})
 
 
+def measured_or_fault(name, mode, options):
+    """Not every error can be sent to another process."""
+    try:
+        return measure(name, mode, options)
+    except Exception as error:
+        raise RuntimeError(f"{type(error).__name__}: {error}") from None
+
+
 def in_own_process(name, mode, options):
     with tempfile.TemporaryDirectory() as folder:
         os.environ["AKGPY_CACHE_DIR"] = os.path.join(folder, OURS)
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = options.inductor_cache or os.path.join(folder, "inductor")
         with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(measure, name, mode, options).result()
+            return pool.submit(measured_or_fault, name, mode, options).result()
 
 
 def line(name, record):

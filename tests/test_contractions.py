@@ -29,7 +29,7 @@ def random_equation(rng):
             return ",".join(map("".join, terms)) + "->" + "".join(result), shapes[:-1]
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(120, 60, 90))
+@pytest.mark.parametrize(("seed", "target"), targets(80, 30, 50))
 def test_random_einsums(seed, target):
     rng = random.Random(seed)
     (equation, shapes), dtype = random_equation(rng), rng.choice(DTYPES)

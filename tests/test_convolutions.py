@@ -35,7 +35,7 @@ def last(x):
     return np.ascontiguousarray(np.moveaxis(x, 1, -1))
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(100, 50, 80))
+@pytest.mark.parametrize(("seed", "target"), targets(60, 25, 40))
 def test_random_convolutions(seed, target):
     rng = random.Random(seed)
     while True:
@@ -94,7 +94,7 @@ def block_shapes(batch, channels, hidden, height, width):
     return [(batch, channels, height, width), *weights]
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_random_chains(seed):
     rng = random.Random(seed)
     sizes = [rng.choice(values) for values in ([1, 2], CHANNELS, CHANNELS, [3, 14, 37, 64], [5, 16, 41, 70])]

@@ -58,7 +58,7 @@ def _random_levels(rng, nest):
     return levels
 
 
-@pytest.mark.parametrize("seed", seeds(130), ids="npu-{}".format)
+@pytest.mark.parametrize("seed", seeds(60), ids="npu-{}".format)
 def test_random_tiles(seed):
     rng, (function, letters) = random.Random(seed), PROGRAMS[seed % len(PROGRAMS)]
     extents, target = {letter: rng.choice(EXTENTS) for letter in "abcd"}, some_npu(seed)

@@ -67,7 +67,7 @@ CASES = {
     "many results": (many_results, [SQUARE], "exp", "apart", Cause.NEST_SIZE),
     "long": (long_chain, [SQUARE], "maximum", "joined", Cause.LONG_EXPRESSION),
     "scatter": (scattered, [SQUARE], "at", "apart", Cause.ALONE),
-    "attention": (attention, [(4, 1024, 64)] * 3, "exp", "sliced", Cause.ONLINE),
+    "attention": (attention, [(4, 1024, 64)] * 3, "divide", "sliced", Cause.ONLINE),
     "convolutions": (two_convolutions, [(8, 16, 224, 224), (16, 16, 3, 3)], "", "sliced", Cause.SLICES_PAY),
     "small products": (lambda x, w: x @ w @ w, [SQUARE] * 2, "matmul", "apart", Cause.IN_CACHE),
 }
