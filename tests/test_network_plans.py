@@ -51,7 +51,7 @@ def test_a_result_that_rearranges_a_temporary_is_written_once():
 
     def turned(x, w):
         y = x @ w
-        return y.T, y.T @ x
+        return y.T, y @ w.T
 
     assert len(planned(turned, (35, 19), (19, 33)).program.statements) == 2
     exact(function, (35, 19), (19, 33))
