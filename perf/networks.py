@@ -20,7 +20,7 @@ MODES = ("inference", "training")
 NAMES = ("transformer", "gpt", "bert", "wide_and_deep", "deepfm", "resnet50", "yolov3", "force_field")
 DROPOUT, TRACKED_STEPS = 0.1, 20
 TOLERANCE = 1e-3  # of the results' mean size
-DRIFT = 0.02  # of the first loss
+DRIFT = 0.02  # of how far eager PyTorch's loss moves
 
 
 def onnx_runtime(torch, case, threads):
@@ -92,10 +92,10 @@ def first_calls(torch, make, case, backends, count):
 
 
 def drift(torch, name):
-    """The greatest distance from eager PyTorch's loss, over the first loss. Dropout is off, as masks differ."""
+    """The greatest distance from eager PyTorch's loss, over that loss's range. Dropout is off, as masks differ."""
     steps = [training(torch, built(torch, name, 0), backend) for backend in (OURS, "eager")]
     ours, eager = ([step() for _ in range(TRACKED_STEPS)] for step in steps)
-    distance = max(abs(a - b) for a, b in zip(ours, eager, strict=True)) / abs(eager[0])
+    distance = max(abs(a - b) for a, b in zip(ours, eager, strict=True)) / (max(eager) - min(eager))
     if not distance <= DRIFT:
         raise ValueError(f"the losses {ours} do not track {eager}")
     return {"drift": distance, "losses": ours}
@@ -150,7 +150,7 @@ def line(name, record):
     compiling = ", ".join(
         f"{backend} {seconds:.1f} s" for backend, seconds in record["compile_seconds"].items()
     )
-    tracking = f"; the loss is within {record['drift']:.1e} of eager" if "drift" in record else ""
+    tracking = f"; the loss is within {record['drift']:.1e} of eager's range" if "drift" in record else ""
     speed = harness.case_line(name, record["seconds"])
     return f"{speed}: {record['share']:.1%} ours; compiled by {compiling}{tracking}"
 
