@@ -92,7 +92,7 @@ def first_calls(torch, make, case, backends, count):
 
 
 def drift(torch, name):
-    """The greatest distance from eager PyTorch's loss, over that loss's range. Dropout is off, as masks differ."""
+    """The greatest distance from eager PyTorch's loss, over its range. Dropout is off, as masks differ."""
     steps = [training(torch, built(torch, name, 0), backend) for backend in (OURS, "eager")]
     ours, eager = ([step() for _ in range(TRACKED_STEPS)] for step in steps)
     distance = max(abs(a - b) for a, b in zip(ours, eager, strict=True)) / (max(eager) - min(eager))
