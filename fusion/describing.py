@@ -10,7 +10,7 @@ from typing import Literal
 from akgpy.fusion.sweeps import Sweep
 from akgpy.ir import dtypes, walk
 from akgpy.ir.affine import Affine, Iter, Loaded
-from akgpy.ir.expr import Apply, Cast, Const, Expr, Guard, Read
+from akgpy.ir.expr import Apply, Cast, Const, Expr, Guard, Loop, Read
 from akgpy.ir.extents import is_open, varies
 from akgpy.ir.graph import Tensor
 from akgpy.ir.reducers import SUM, Fold, SoftmaxSum
@@ -32,11 +32,11 @@ def factors(statement: Statement) -> tuple[Expr, ...]:
         return ()
 
     def parts(node: Expr) -> tuple[Expr, ...]:
-        return node.operands if node.iters >= kept and not isinstance(node, Guard) else ()
+        return node.operands if node.iters >= kept and not isinstance(node, Guard | Loop) else ()
 
     outer = walk.postorder(statement.values, parts)
     found = tuple(node for node in outer if node.iters and not node.iters >= kept)
-    if any(isinstance(node, Read | Guard) and node.iters >= kept for node in outer):
+    if any(isinstance(node, Read | Guard | Loop) and node.iters >= kept for node in outer):
         return ()
     varying = [factor.iters for factor in found if factor.iters & statement.reduced]
     paired = any(

@@ -19,8 +19,6 @@ from akgpy.ir.extents import is_open, live
 from akgpy.schedule.passes import Accumulation, Loop, Pass, Store
 from akgpy.tiling.problem import ceil_div
 
-_INTO_ALL_CACHES, _INTO_OUTER_CACHES, _DATA = 3, 2, 1  # as llvm.prefetch numbers them
-
 
 @dataclass(frozen=True, slots=True)
 class _Span:
@@ -48,6 +46,7 @@ def emit_pass(frame: Frame, step: Pass) -> None:
             else frame.builder.let(functools.reduce(tirx.Min, map(frame.scalar, bounds)))
         )
         spans[axis] = _Span(step.origins[axis], bounds[-1].constant, size)
+    frame.lookahead = step.lookahead
     _Emitter(frame, _expanded(step)).level(0, spans)
 
 
@@ -254,7 +253,5 @@ class _Emitter:
             run = points.run(ahead.address, ahead.buffer)
             assert run is not None
             at = run[0] if ahead.further is None else tirx.Add(run[0], points.value(ahead.further).tir)
-            element = tirx.BufferLoad(self.frame.buffers[ahead.buffer], [at])
-            flags = (int(ahead.writes), _INTO_ALL_CACHES if ahead.nearest else _INTO_OUTER_CACHES, _DATA)
-            arguments = (tirx.address_of(element), *(integer(flag, "int32") for flag in flags))
-            self.builder.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", *arguments)))
+            buffer = self.frame.buffers[ahead.buffer]
+            self.vectors.prefetch(buffer, at, writes=ahead.writes, nearest=ahead.nearest)

@@ -15,6 +15,7 @@ from akgpy.tiling.registers import LONGEST_SHUFFLED_STRIDE
 
 _WIDEST_DIRECT_SHUFFLE = 4  # vectors; LLVM lowers a shuffle of more into far too many instructions
 _NARROWEST_REGISTER = 16  # bytes
+_INTO_ALL_CACHES, _INTO_OUTER_CACHES, _DATA = 3, 2, 1  # as llvm.prefetch numbers them
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +149,11 @@ class Vectors:
     def ramp(self, start: Tir, stride: int, lanes: int, buffer: Tir | None = None) -> Value:
         steps = tirx.Ramp(integer(0), self.integers.number(stride, buffer), lanes)
         return self.builder.bind(tirx.Add(tirx.Broadcast(start, lanes), steps), INT64, lanes)
+
+    def prefetch(self, buffer: Tir, address: Tir, *, writes: bool = False, nearest: bool = True) -> None:
+        flags = (int(writes), _INTO_ALL_CACHES if nearest else _INTO_OUTER_CACHES, _DATA)
+        arguments = (tirx.address_of(tirx.BufferLoad(buffer, [address])), *(integer(x, "int32") for x in flags))
+        self.builder.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", *arguments)))
 
     def gather(self, buffer: Tir, dtype: DType, addresses: Value, active: Active) -> Value:
         """Lanes that are not active read address 0, which every buffer has."""

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 import numpy as np
@@ -27,12 +28,14 @@ Operand = Union["Expr", Affine, Region, complex, np.generic]
 _Node = TypeVar("_Node", bound="Expr")
 _interned: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 _NO_ITERS: frozenset[Iter] = frozenset()
+_NO_COUNTERS: frozenset[LoopCounter] = frozenset()
+_loops_around: ContextVar[int] = ContextVar("loops_around", default=0)
 
 
 class Expr:
     """A typed scalar value. A Python number beside it takes its dtype."""
 
-    __slots__ = ("__weakref__", "affines", "args", "dtype", "iters", "operands")
+    __slots__ = ("__weakref__", "affines", "args", "counters", "dtype", "iters", "operands")
     __array_ufunc__ = None
 
     dtype: DType
@@ -40,6 +43,7 @@ class Expr:
     affines: tuple[Affine, ...]
     operands: tuple[Expr, ...]  # the args, and the values loaded inside the affine expressions
     iters: frozenset[Iter]
+    counters: frozenset[LoopCounter]  # of the loops outside it, where it changes with them
 
     def __add__(self, other: Operand) -> Expr:
         return apply("add", self, other)
@@ -183,6 +187,34 @@ class Guard(Expr):
     __slots__ = ()
 
 
+class LoopCounter(Expr):
+    """The int64 that runs from ``args[0]`` to below ``args[1]``, both clamped into ``0..extent``.
+
+    Loops with the same bounds have one counter, and so share the parts of their terms that are equal.
+    """
+
+    __slots__ = ("extent", "level", "trips")
+    extent: int
+    level: int  # tells it from the counter of a loop around it, whose bounds may be the same
+    trips: float  # how many values to expect; only predictions depend on it
+
+
+class Loop(Expr):
+    """The fold by ``primitive`` of ``args[1]`` over the values of the counter ``args[0]``."""
+
+    __slots__ = ("primitive",)
+    primitive: str
+
+    @property
+    def counter(self) -> LoopCounter:
+        assert isinstance(self.args[0], LoopCounter)
+        return self.args[0]
+
+    @property
+    def term(self) -> Expr:
+        return self.args[1]
+
+
 def _node(
     cls: type[_Node],
     dtype: DType,
@@ -205,7 +237,15 @@ def _node(
                     operands += tuple(x.value for x in index.atoms() if isinstance(x, Loaded))
                     break
             iters |= index.iters()
-        node.operands, node.iters = operands, iters
+        counters = _NO_COUNTERS
+        for operand in operands:
+            if operand.counters:
+                counters |= operand.counters
+        if isinstance(node, LoopCounter):
+            counters |= {node}
+        elif isinstance(node, Loop):
+            counters -= {node.counter}
+        node.operands, node.iters, node.counters = operands, iters, counters
         for name, value in fields.items():
             setattr(node, name, value)
         node = _interned.setdefault(identity, node)
@@ -249,12 +289,15 @@ def loaded(
     """
     if dtypes.kind(value.dtype) not in "iu":
         raise AkgError(f"an {noun} must be an integer, not {value.dtype}")
-    if value.dtype == np.uint64:  # or the largest values would wrap round to valid negative ones
-        value = apply("min", value, 2**63 - 1)
-    value = cast(value, INT64)
+    value = _as_int64(value)
     if isinstance(value, Const) and -extent * wraps <= value.value < extent:
         return affine(int(value.value) % extent)
     return affine(Loaded(value, extent, wraps, noun, checked))
+
+
+def _as_int64(value: Expr) -> Expr:
+    """The largest unsigned values would otherwise wrap round to negative ones."""
+    return cast(apply("min", value, 2**63 - 1) if value.dtype == np.uint64 else value, INT64)
 
 
 def as_expr(operand: Operand, dtype: DType | None = None) -> Expr:
@@ -393,6 +436,55 @@ def where(condition: Expr | Region, a: Operand, b: Operand, *, rare: bool = Fals
     if isinstance(condition, Const):
         return yes if condition.value else no
     return yes if yes is no else _node(Select, yes.dtype, (condition, yes, no), key=rare, rare=rare)
+
+
+def loop(
+    primitive: str,
+    first: Operand,
+    stop: Operand,
+    extent: int,
+    term: Callable[[Affine], Expr],
+    *,
+    trips: float | None = None,
+) -> Expr:
+    """The fold by add, max or min of ``term(e)``, for ``e`` from ``first`` to below ``stop``.
+
+    The bounds are integers, and are clamped into ``0..extent``. No terms give the identity. ``e`` is a
+    subscript, and whatever the term reads with it must be in range for all of ``range(extent)``.
+
+    ``trips`` is the number of terms that predictions expect, on average over all points. Unless it is given,
+    bounds that vary are taken to divide ``range(extent)`` among their points, as the rows of CSR do.
+    """
+    if primitive not in ("add", "max", "min"):
+        raise AkgError(f"a loop folds by add, max or min, not by {primitive}")
+    first, stop = as_expr(first), as_expr(stop)
+    if not {dtypes.kind(first.dtype), dtypes.kind(stop.dtype)} <= set("iu"):
+        raise AkgError(f"the bounds of a loop must be integers, not {first.dtype} and {stop.dtype}")
+    if trips is None and isinstance(first, Const) and isinstance(stop, Const):
+        trips = max(0, min(int(stop.value), extent) - max(int(first.value), 0))
+    elif trips is None:
+        trips = extent / max(1, math.prod(axis.extent for axis in first.iters | stop.iters))
+    counter = loop_counter(_as_int64(first), _as_int64(stop), extent, _loops_around.get(), float(trips))
+    token = _loops_around.set(counter.level + 1)
+    try:
+        value = as_expr(term(affine(Loaded(counter, max(extent, 1), checked=False))))
+    finally:
+        _loops_around.reset(token)
+    return folded(primitive, counter, value)
+
+
+def loop_counter(first: Expr, stop: Expr, extent: int, level: int, trips: float) -> LoopCounter:
+    fields: dict[str, Any] = {"extent": extent, "level": level, "trips": trips}
+    return _node(LoopCounter, INT64, (first, stop), key=(extent, level, trips), **fields)
+
+
+def folded(primitive: str, counter: LoopCounter, term: Expr) -> Expr:
+    """A loop from its parts."""
+    if dtypes.kind(term.dtype) == "c" and primitive != "add":
+        raise AkgError("complex numbers can only be reduced by a sum")
+    if not counter.extent:
+        return const(0 if primitive == "add" else dtypes.extremes(term.dtype)[primitive == "min"], term.dtype)
+    return _node(Loop, term.dtype, (counter, term), key=primitive, primitive=primitive)
 
 
 def required(condition: Expr, value: Expr, failure: str) -> Expr:

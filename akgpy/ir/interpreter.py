@@ -3,16 +3,29 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from akgpy.errors import AkgError
-from akgpy.ir import dtypes, walk
+from akgpy.ir import dtypes, expr, walk
 from akgpy.ir.affine import Affine, Iter, Loaded, Quotient, dot
 from akgpy.ir.dtypes import Array, DType
-from akgpy.ir.expr import Apply, Bitcast, Cast, Const, Expr, Guard, Position, Read, Select, Variable
+from akgpy.ir.expr import (
+    Apply,
+    Bitcast,
+    Cast,
+    Const,
+    Expr,
+    Guard,
+    Loop,
+    LoopCounter,
+    Position,
+    Read,
+    Select,
+    Variable,
+)
 from akgpy.ir.graph import Compute, Data, Graph, Scatter, Tensor, row_major
 from akgpy.ir.primitives import PRIMITIVES
 from akgpy.ir.reducers import SUM, ArgBest, Fold
@@ -61,15 +74,20 @@ class _Points:
     exact: bool
     variables: Mapping[str, Array] = field(default_factory=dict)
     known: dict[Expr, Array] = field(default_factory=dict)
+    places: Mapping[Iter, Array] | None = None  # inside a loop, where each term has an axis further out
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(steps) for steps in self.ranges.values())
 
     def values(self, roots: Sequence[Expr]) -> list[Array]:
-        for node in walk.nodes(roots):
+        def needed(node: Expr) -> Sequence[Expr]:
+            return () if node in self.known or isinstance(node, Loop) else node.operands
+
+        for node in walk.postorder(roots, needed):
             if node not in self.known:
-                value = np.asarray(self._value(node, [self.known[arg] for arg in node.args]))
+                args = [] if isinstance(node, Loop) else [self.known[arg] for arg in node.args]
+                value = np.asarray(self._value(node, args))
                 self.known[node] = value.astype(_working(node.dtype, self.exact), copy=False)
         return [self.known[root] for root in roots]
 
@@ -93,7 +111,54 @@ class _Points:
                 return np.where(*args)
             case Guard():
                 return np.where(self.inside(node), *args)
+            case Loop():
+                return self._loop(node)
         raise TypeError(type(node))
+
+    def _loop(self, node: Loop) -> Array:
+        """The terms of all the points at which the bounds differ lie end to end, along a new first axis."""
+        counter, dtype = node.counter, _working(node.dtype, self.exact)
+        outer: dict[Iter | LoopCounter, Array] = {axis: self._place(axis) for axis in node.iters}
+        outer |= {around: self.known[around] for around in node.counters}
+        bounds = [np.clip(x, 0, counter.extent) for x in self.values(counter.args)]
+        shape = np.broadcast_shapes((1,), *(x.shape for x in (*bounds, *outer.values())))
+        rows = np.broadcast_shapes((1,) * len(shape), *(x.shape for x in bounds))
+        ragged = [k for k, n in enumerate(rows) if n > 1]
+
+        def by_row(x: Array) -> Array:
+            x = x.reshape((1,) * (len(shape) - x.ndim) + x.shape)
+            rest = [1 if k in ragged else n for k, n in enumerate(x.shape)]
+            x = np.broadcast_to(x, np.broadcast_shapes(rows, x.shape))
+            return np.moveaxis(x, ragged, range(len(ragged))).reshape(-1, *rest)
+
+        first, stop = map(by_row, bounds)
+        ends = np.maximum(stop - first, 0).cumsum()
+        given = {key: by_row(x) for key, x in outer.items()}
+        (nothing,) = self.values(Fold(node.primitive).identity(node.dtype))
+        rest = [1 if k in ragged else n for k, n in enumerate(shape)]
+        result = np.full((len(ends), *rest), nothing, _working(node.dtype, exact=True))
+        combine: Any = PRIMITIVES[node.primitive].evaluate
+        step = max(1, _POINTS_AT_ONCE // math.prod(rest))
+        for start in range(0, ends[-1], step):
+            terms = np.arange(start, min(start + step, ends[-1]))
+            row = np.searchsorted(ends, terms, "right")
+            own = {key: x[row] if len(x) > 1 else x for key, x in given.items()}
+            own[counter] = stop[row] + (terms - ends[row]).reshape(-1, *(1,) * len(shape))
+            places = {key: x for key, x in own.items() if isinstance(key, Iter)}
+            known: dict[Expr, Array] = {key: x for key, x in own.items() if isinstance(key, Expr)}
+            (values,) = replace(self, known=known, places=places).values([node.term])
+            starts = np.flatnonzero(np.diff(row, prepend=-1))
+            sums = combine.reduceat(np.broadcast_to(values, (len(row), *rest)), starts, dtype=result.dtype)
+            result[row[starts]] = combine(result[row[starts]], sums)
+        result = result.reshape([rows[k] for k in ragged] + [n for k, n in enumerate(shape) if k not in ragged])
+        result = np.moveaxis(result, range(len(ragged)), ragged).astype(dtype)
+        return result if outer else result.reshape(())
+
+    def _place(self, axis: Iter) -> Array:
+        if self.places is not None:
+            return self.places[axis]
+        steps = self.ranges[axis]
+        return np.arange(steps.start, steps.stop).reshape([-1 if a == axis else 1 for a in self.ranges])
 
     def inside(self, node: Guard) -> Array:
         holds = np.array(True)
@@ -111,8 +176,7 @@ class _Points:
                 term = np.clip(term + (term < 0) * atom.wraps * atom.extent, 0, atom.extent - 1)
             else:
                 assert isinstance(atom, Iter), "only the graph of a slice has parameters"
-                steps = self.ranges[atom]
-                term = np.arange(steps.start, steps.stop).reshape([-1 if a == atom else 1 for a in self.ranges])
+                term = self._place(atom)
             total = total + k * term
         return total
 
@@ -120,7 +184,8 @@ class _Points:
         flat = self.arrays[node.tensor].reshape(-1)
         address = dot(node.affines, row_major(node.tensor.shape))
         low, high = address.bounds()
-        if not address.is_linear or low < 0 or high >= flat.size:  # outside only under a guard
+        is_plain = address.is_linear and self.places is None
+        if not is_plain or low < 0 or high >= flat.size:  # outside only under a guard
             return flat.take(self.index(address), mode="clip") if flat.size else 0
         steps = [address.coefficient(axis) for axis in self.ranges]
         start = address.constant + sum(k * r.start for k, r in zip(steps, self.ranges.values(), strict=True))
@@ -130,15 +195,12 @@ class _Points:
     def check_loaded_subscripts(self, tensor: Tensor) -> None:
         if not walk.has_loaded_subscript(tensor.expressions):
             return
-        for node, guards in walk.guarded_nodes(tensor.expressions):
+        for node, path in walk.guarded_nodes(tensor.expressions):
             for atom in walk.checked_subscripts(node):
-                (value,) = self.values([atom.value])
-                bad = (value < -atom.extent * atom.wraps) | (value >= atom.extent)
-                for around, inside in guards:
-                    bad = bad & (self.inside(around) == inside)
-                if bad.any():
-                    culprit = np.broadcast_to(value, bad.shape)[bad].max()
-                    raise AkgError(f"{tensor.origin}: {atom.complaint(int(culprit))}")
+                bad = (atom.value < -atom.extent * atom.wraps) | (atom.value >= atom.extent)
+                if self.values([walk.largest_along(path, bad.astype(np.int8))])[0].max() > 0:
+                    (culprit,) = self.values([walk.largest_along(path, expr.where(bad, atom.value, -(2**63)))])
+                    raise AkgError(f"{tensor.origin}: {atom.complaint(int(culprit.max()))}")
 
 
 def _define(tensor: Tensor, arrays: Mapping[Tensor, Array], exact: bool) -> Array:

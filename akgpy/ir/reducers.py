@@ -16,6 +16,9 @@ from akgpy.ir.expr import Apply, Expr, apply, cast, const, where
 
 State = tuple[Expr, ...]
 
+#: A loop's float sum takes this many terms before it hands them to its carrier. Most loops have fewer.
+LONGEST_LOOP_RUN = 64
+
 
 class Reducer(ABC):
     """``dtype`` is always that of the first value being reduced."""

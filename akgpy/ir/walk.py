@@ -1,12 +1,13 @@
 """Traversing and rebuilding expressions. Nothing here recurses, so depth is no limit."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from akgpy.ir import expr
+from akgpy.ir import dtypes, expr
 from akgpy.ir.affine import Affine, Iter, Loaded, affine
-from akgpy.ir.expr import Apply, Bitcast, Cast, Expr, Guard, Position, Read, Select
+from akgpy.ir.expr import Apply, Bitcast, Cast, Expr, Guard, Loop, LoopCounter, Position, Read, Select
 from akgpy.ir.primitives import PRIMITIVES
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 _T = TypeVar("_T", bound=Hashable)
 _SUBSCRIPT_WORK = 5  # of wrapping, clamping and scaling a loaded subscript
 
+#: The guards and loops around a node, outermost first. Under a guard, whether the node is on its inside.
+Path = tuple[tuple[Guard | Loop, bool], ...]
 #: Given a node with its new args and affine expressions, the node to put there, or None for the usual.
 Rule = Callable[[Expr, tuple[Expr, ...], tuple[Affine, ...]], Expr | None]
 
@@ -83,6 +86,11 @@ def rebuild(node: Expr, args: tuple[Expr, ...], affines: tuple[Affine, ...]) -> 
             return expr.guard(affines, *args)
         case Position():
             return expr.position(affines[0])
+        case LoopCounter():
+            return expr.loop_counter(args[0], args[1], node.extent, node.level, node.trips)
+        case Loop():
+            assert isinstance(args[0], LoopCounter)
+            return expr.folded(node.primitive, args[0], args[1])
     return node
 
 
@@ -95,6 +103,8 @@ def transform(
     def reload(atom: Loaded) -> Affine:
         return affine(replace(atom, value=new[atom.value]))
 
+    if iters:
+        roots = _clear_of(roots, iters.values())
     for node in nodes(roots):
         args = tuple([new[arg] for arg in node.args])
         affines = node.affines
@@ -103,6 +113,29 @@ def transform(
         chosen = rule(node, args, affines) if rule else None
         new[node] = rebuild(node, args, affines) if chosen is None else chosen
     return tuple(new[root] for root in roots)
+
+
+def _clear_of(roots: Sequence[Expr], subscripts: Iterable[Affine]) -> Sequence[Expr]:
+    """The same values, with loops that do not take the counters in ``subscripts`` for their own."""
+    outer = [
+        counter
+        for index in subscripts
+        for atom, _ in index.terms
+        if not isinstance(atom, Iter)
+        for counter in expr.position(affine(atom)).counters
+    ]
+    if not outer or not (inner := [node for node in nodes(roots) if isinstance(node, LoopCounter)]):
+        return roots
+    shift = 1 + max(counter.level for counter in (*outer, *inner))
+
+    def moved(node: Expr, args: tuple[Expr, ...], _: tuple[Affine, ...]) -> Expr | None:
+        if not isinstance(node, Loop):
+            return None
+        old = node.counter
+        new = expr.loop_counter(args[0].args[0], args[0].args[1], old.extent, old.level + shift, old.trips)
+        return expr.folded(node.primitive, new, *exchange(args[1:], {args[0]: new}))
+
+    return transform(roots, moved)
 
 
 def substitute(roots: Sequence[Expr], iters: Mapping[Iter, Affine]) -> tuple[Expr, ...]:
@@ -131,6 +164,15 @@ def has_loaded_subscript(roots: Iterable[Expr]) -> bool:
     return any(len(node.operands) > len(node.args) for node in nodes(roots))
 
 
+def has_loop(roots: Iterable[Expr]) -> bool:
+    return any(isinstance(node, Loop) for node in nodes(roots))
+
+
+def is_gathered(node: Expr) -> bool:
+    """Whether it is a read in a loop, whose address is computed from other reads there."""
+    return isinstance(node, Read) and any(x.counters and not isinstance(x, LoopCounter) for x in node.operands)
+
+
 def checked_subscripts(node: Expr) -> list[Loaded]:
     """The node's own loaded subscripts that must be tested when the program runs."""
     return [a for index in node.affines for a in index.atoms() if isinstance(a, Loaded) and a.checked]
@@ -138,31 +180,77 @@ def checked_subscripts(node: Expr) -> list[Loaded]:
 
 def unguarded_nodes(roots: Iterable[Expr]) -> list[Expr]:
     """The nodes that are evaluated at every point, and so may be evaluated elsewhere or earlier."""
-    return postorder(roots, lambda node: node.operands[2:] if isinstance(node, Guard) else node.operands)
+    found = postorder(roots, lambda node: node.operands[2:] if isinstance(node, Guard) else node.operands)
+    return [node for node in found if not node.counters]
 
 
-def guarded_nodes(roots: Iterable[Expr]) -> list[tuple[Expr, tuple[tuple[Guard, bool], ...]]]:
-    """Each node with the guards around it, and for each guard whether the node is on its inside."""
-    Path = tuple[Expr, tuple[tuple[Guard, bool], ...]]  # noqa: N806
+def always_needed(node: Expr) -> Sequence[Expr]:
+    """What code computes ahead of a node: not the sides of its branches, nor what changes in its loop."""
+    if isinstance(node, Guard):
+        return node.operands[2:]
+    if isinstance(node, LoopCounter):
+        return ()
+    if isinstance(node, Loop):
+        return [*node.counter.args, *(x for x in term_nodes(node) if node.counter not in x.counters)]
+    return node.args[::2] if isinstance(node, Select) and node.rare else node.operands
 
-    def children(item: Path) -> list[Path]:
+
+def term_nodes(loop: Loop) -> list[Expr]:
+    """What each trip computes, and the largest parts of the term that are the same in all."""
+    return postorder([loop.term], lambda node: always_needed(node) if loop.counter in node.counters else ())
+
+
+def guarded_nodes(roots: Iterable[Expr]) -> list[tuple[Expr, Path]]:
+    """Each node, once for each path that leads to it."""
+
+    def children(item: tuple[Expr, Path]) -> list[tuple[Expr, Path]]:
         node, path = item
+        if isinstance(node, Loop):
+            return [(node.counter, path), (node.term, (*path, (node, True)))]
+        if isinstance(node, LoopCounter) and any(around.args[0] is node for around, _ in path):
+            return []  # its bounds are evaluated outside its loop
         if isinstance(node, Guard):
             inside, outside, *loads = node.operands
             sides = [(inside, (*path, (node, True))), (outside, (*path, (node, False)))]
             return sides + [(load, path) for load in loads]
         return [(operand, path) for operand in node.operands]
 
-    start: list[Path] = [(root, ()) for root in roots]
+    start: list[tuple[Expr, Path]] = [(root, ()) for root in roots]
     return postorder(start, children)
 
 
+def guards_on(path: Path) -> list[tuple[Guard, bool]]:
+    return [(around, inside) for around, inside in path if isinstance(around, Guard)]
+
+
+def largest_along(path: Path, value: Expr) -> Expr:
+    """The largest that an integer is at the end of a path, or the lowest number if that is not reached."""
+    lowest = expr.const(dtypes.extremes(value.dtype)[0], value.dtype)
+    for around, inside in reversed(path):
+        if isinstance(around, Loop):
+            value = expr.folded("max", around.counter, value)
+        else:
+            value = expr.guard(around.affines, *((value, lowest) if inside else (lowest, value)))
+    return value
+
+
+def trips(node: Expr) -> float:
+    """How often a node is expected to be evaluated at one point."""
+    return math.prod(sorted(counter.trips for counter in node.counters)) if node.counters else 1
+
+
 def node_work(node: Expr) -> float:
-    """Roughly the vector instructions that one node costs, loads aside."""
+    """Roughly the vector instructions that one node costs at a point, loads aside."""
+    if isinstance(node, Loop):
+        return trips(node.counter)
+    return _single_work(node) * trips(node) if node.counters else _single_work(node)
+
+
+def _single_work(node: Expr) -> float:
     if isinstance(node, Apply):
         return PRIMITIVES[node.primitive].work
     if isinstance(node, Read):
-        return _SUBSCRIPT_WORK * len(node.operands)
+        return _SUBSCRIPT_WORK * sum(not isinstance(x, LoopCounter) for x in node.operands)
     return 1 if isinstance(node, Cast | Select | Guard | Position) else 0
 
 

@@ -1,6 +1,6 @@
 """Proves that no affine subscript leaves its tensor."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import islpy as isl
 
@@ -16,9 +16,9 @@ def check_bounds(graph: Graph) -> None:
     """Raise an error that names a point at which some operator reads or writes out of range."""
     proved: set[Hashable] = set()
     for tensor in graph.tensors:
-        for node, guards in walk.guarded_nodes(tensor.expressions):
+        for node, path in walk.guarded_nodes(tensor.expressions):
             if isinstance(node, Read):
-                _check(tensor, node.tensor, node.affines, guards, proved)
+                _check(tensor, node.tensor, node.affines, walk.guards_on(path), proved)
         if isinstance(tensor.definition, Scatter):
             _check(tensor, tensor, tensor.definition.index, (), proved)
 
@@ -27,7 +27,7 @@ def _check(
     user: Tensor,
     used: Tensor,
     index: tuple[Affine, ...],
-    guards: tuple[tuple[Guard, bool], ...],
+    guards: Sequence[tuple[Guard, bool]],
     proved: set[Hashable],
 ) -> None:
     for axis, (subscript, extent) in enumerate(zip(index, used.shape, strict=True)):

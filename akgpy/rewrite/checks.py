@@ -10,7 +10,7 @@ from akgpy import ops
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Loaded
 from akgpy.ir.dtypes import INT64
-from akgpy.ir.expr import Expr, Guard
+from akgpy.ir.expr import Expr
 from akgpy.ir.extents import live
 from akgpy.ir.graph import Check, Graph, Tensor
 from akgpy.ir.reducers import MAX
@@ -21,23 +21,21 @@ def add_checks(graph: Graph) -> Graph:
     for tensor in graph.tensors:
         if not walk.has_loaded_subscript(tensor.expressions):
             continue
-        for node, guards in walk.guarded_nodes(tensor.expressions):
+        for node, path in walk.guarded_nodes(tensor.expressions):
             for atom in walk.checked_subscripts(node):
-                culprit = _culprit(atom, guards)
+                culprit = _culprit(atom, path)
                 if culprit not in checks:
                     checks[culprit] = Check(_largest(culprit, tensor.origin), atom)
     return replace(graph, checks=tuple(checks.values())) if checks else graph
 
 
-def _culprit(atom: Loaded, guards: tuple[tuple[Guard, bool], ...]) -> Expr:
+def _culprit(atom: Loaded, path: walk.Path) -> Expr:
     """The subscript where it is used and out of range, else ``Check.PASSED``."""
     passed = expr.const(Check.PASSED, INT64)
     extent = live(atom.extent)
     outside = (atom.value < -extent * atom.wraps) | (atom.value >= extent)
     culprit = expr.where(outside, expr.apply("max", atom.value, Check.PASSED + 1), passed)
-    for guard, inside in reversed(guards):
-        culprit = expr.guard(guard.affines, *((culprit, passed) if inside else (passed, culprit)))
-    return culprit
+    return walk.largest_along(path, culprit)
 
 
 def _largest(value: Expr, origin: str) -> Tensor:

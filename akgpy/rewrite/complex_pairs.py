@@ -14,7 +14,7 @@ import numpy as np
 from akgpy.ir import dtypes, expr, walk
 from akgpy.ir.affine import Affine, affine
 from akgpy.ir.dtypes import BOOL, DType
-from akgpy.ir.expr import Apply, Cast, Const, Expr, Guard, Read, Select, apply, cast, const, where
+from akgpy.ir.expr import Apply, Cast, Const, Expr, Guard, Loop, Read, Select, apply, cast, const, where
 from akgpy.ir.graph import Compute, Data, Graph, Scatter, Tensor
 
 
@@ -170,6 +170,9 @@ def _on_pairs(node: Expr, args: tuple[Expr, ...], affines: tuple[Affine, ...]) -
             return _choose(args[0], _parts(args[1]), _parts(args[2]), rare=node.rare)
         case Guard():
             return _Pair(*(expr.guard(affines, *sides) for sides in zip(*map(_parts, args), strict=True)))
+        case Loop():
+            assert isinstance(args[0], expr.LoopCounter)
+            return _Pair(*(expr.folded("add", args[0], part) for part in _parts(args[1])))
         case Cast():
             return _convert(args[0], node.dtype)
     assert isinstance(node, Apply)

@@ -18,7 +18,7 @@ from akgpy.poly import model
 from akgpy.poly.tiles import Placement, Tiling, check_order, once_each, tile_loops
 from akgpy.schedule.loops import register_loops
 from akgpy.schedule.passes import Accumulation, Loop, Opening, Pass, Routine, Store, Totals
-from akgpy.schedule.prefetching import with_prefetches
+from akgpy.schedule.prefetching import lookahead, with_prefetches
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD, Pack, RegisterTile
 from akgpy.tiling.problem import ceil_div, power_of_two_above, round_up
@@ -172,6 +172,7 @@ class _Builder:
             self._pass(registers, self.innermost, loops),
             interleaved=registers.across is None and not self.nest.problem.sweeps[number].factors,
             shared=sweep.shared,
+            lookahead=lookahead(sweep.expressions, self.machine),
             stores=tuple(
                 Store(*self.moved.get(s.target, (s.target, s.address)), s.values[0], s.combiner)
                 for s in sweep.statements

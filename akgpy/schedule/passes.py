@@ -67,6 +67,15 @@ class Prefetch:
     further: Expr | None = None  # elements to add to the address, where that is not affine
 
 
+@dataclass(frozen=True, slots=True)
+class Lookahead:
+    """Loops ask for what they will gather from ``buffers`` some terms later."""
+
+    buffers: frozenset[Tensor]
+    terms: int
+    line: int  # bytes
+
+
 @dataclass(frozen=True)
 class Pass:
     origins: Mapping[Iter, Affine]
@@ -80,6 +89,7 @@ class Pass:
     stores: tuple[Store, ...] = ()
     accumulations: tuple[Accumulation, ...] = ()
     prefetches: tuple[Prefetch, ...] = ()
+    lookahead: Lookahead | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ cannot foresee it, or would fetch it in bursts with pauses between them.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from akgpy.fusion.nests import Nest
@@ -15,13 +15,14 @@ from akgpy.ir.expr import Expr, Read
 from akgpy.ir.extents import is_open, live
 from akgpy.ir.graph import Tensor, row_major
 from akgpy.poly.tiles import Tiling
-from akgpy.schedule.passes import Loop, Pass, Prefetch
+from akgpy.schedule.passes import Lookahead, Loop, Pass, Prefetch
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD
 from akgpy.tiling.problem import ceil_div
 
 _TERMS_AHEAD = 16  # of a panel that is used only once
 _PANEL_LEAD = 8  # terms
+_GATHERS_AHEAD = 16  # terms of a loop
 _FEWEST_TERMS = 32  # beside fewer, prefetching the results costs more than it hides
 
 
@@ -43,6 +44,13 @@ def with_prefetches(
             step = replace(step, loops=(*step.loops[:-1], Loop(ahead.term, run, False), step.loops[-1]))
         found += ahead.results(step, run)
     return replace(step, prefetches=tuple(found))
+
+
+def lookahead(values: Sequence[Expr], machine: Machine) -> Lookahead | None:
+    """For the tensors that loops gather from, if they do not stay in a core's own caches."""
+    room = machine.levels[machine.working].capacity if len(machine.levels) > 1 else math.inf
+    far = frozenset(x.tensor for x in walk.reads(values) if walk.is_gathered(x) and x.tensor.nbytes > room)
+    return Lookahead(far, _GATHERS_AHEAD, machine.line) if far else None
 
 
 class _Prefetcher:

@@ -71,8 +71,9 @@ def pieces_of(guard: Guard) -> list[tuple[Expr, tuple[Affine, ...]]]:
 def read_bounds(roots: Iterable[Expr]) -> dict[Read, tuple[Affine, ...]]:
     """For each read, linear constraints that hold wherever its value is used."""
     found: dict[Read, tuple[Affine, ...]] = {}
-    for node, guards in walk.guarded_nodes(roots):
+    for node, path in walk.guarded_nodes(roots):
         if isinstance(node, Read):
+            guards = walk.guards_on(path)
             holding = [c for guard, inside in guards if inside for c in guard.affines]
             holding += [
                 -guard.affines[0] - 1 for guard, inside in guards if not inside and not guard.affines[1:]

@@ -9,7 +9,6 @@ from tvm import tirx
 
 from akgpy.codegen.builder import Tir, Value, integer
 from akgpy.codegen.cuda.scalars import CudaBuilder, Scalars, held
-from akgpy.codegen.points import always_needed
 from akgpy.ir import walk
 from akgpy.ir.affine import Affine, Atom, Iter, Loaded, Quotient, affine
 from akgpy.ir.dtypes import BOOL, INT64
@@ -68,7 +67,7 @@ class Values:
         return self.math.subscript(atom, self.value(atom.value)).tir, "int64"
 
     def value(self, root: Expr) -> Value:
-        for node in walk.postorder([root], lambda node: () if node in self._known else always_needed(node)):
+        for node in walk.postorder([root], lambda x: () if x in self._known else walk.always_needed(x)):
             if node not in self._known:
                 self._known[node] = self._computed(node)
         return self._known[root]

@@ -1,0 +1,176 @@
+"""Loops whose bounds are read from tensors, against plain Python loops."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import akgpy
+from akgpy import ops
+from akgpy.ir import expr
+from akgpy.ir.graph import Graph
+from akgpy.ir.interpreter import interpret
+
+FOLDS = {"add": (np.add, 0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
+
+
+def rows(lengths, columns, seed=0):
+    pointers = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    return pointers, np.random.default_rng(seed).integers(0, columns, pointers[-1]).astype(np.int32)
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
+
+
+def graph_of(function, *arrays):
+    inputs = tuple(ops.placeholder(x.shape, x.dtype, f"x{k}") for k, x in enumerate(arrays))
+    results = function(*inputs)
+    return Graph(inputs, results if isinstance(results, tuple) else (results,))
+
+
+def over_row(primitive, pointers, i, edges, term):
+    return expr.loop(primitive, pointers[i], pointers[i + 1], edges, term)
+
+
+def by_rows(pointers, function):
+    return np.array([function(slice(a, b)) for a, b in itertools.pairwise(pointers)])
+
+
+def agree(function, arrays, wanted, tolerance=1e-5, **options):
+    """Both the interpreter and compiled code give ``wanted``."""
+    graph = graph_of(function, *arrays)
+    program = akgpy.compile(graph, **options)
+    for results in (interpret(graph, arrays), program(*arrays)):
+        for result, own in zip(results, wanted, strict=True):
+            np.testing.assert_allclose(result, own, rtol=tolerance, atol=tolerance)
+    return program
+
+
+LENGTHS = [3, 0, 1, 150, 0, 64, 65, 7, 2, 0, 20]
+
+
+@pytest.mark.parametrize("features", [1, 7, 16, 150])
+def test_rows_are_folded(features):
+    pointers, columns = rows(LENGTHS, 13)
+    weights, x = normal(len(columns)), normal(13, features)
+    x[5, 0] = np.nan
+
+    def folds(p, c, w, x):
+        def folded(primitive):
+            return ops.compute(
+                (len(LENGTHS), features),
+                lambda i, f: over_row(primitive, p, i, c.size, lambda e: w[e] * x[c[e], f]),
+            )
+
+        return tuple(map(folded, FOLDS))
+
+    terms = weights[:, None].astype(np.float64) * x[columns]
+    wanted = [by_rows(pointers, lambda s: f.reduce(terms[s], initial=x0)) for f, x0 in FOLDS.values()]  # noqa: B023
+    agree(folds, (pointers, columns, weights, x), wanted)
+
+
+def test_a_softmax_over_rows_nests_its_loops():
+    pointers, columns = rows([n + 1 for n in LENGTHS], 13)
+    scores, x = 30 * normal(13, 3), normal(13, 3, 5)
+
+    def attend(p, c, s, x):
+        def element(i, h, f):
+            def weight(e):
+                return expr.apply("exp", s[c[e], h] - over_row("max", p, i, c.size, lambda d: s[c[d], h]))
+
+            total = over_row("add", p, i, c.size, lambda e: weight(e) * x[c[e], h, f])
+            return total / over_row("add", p, i, c.size, weight)
+
+        return ops.compute((len(LENGTHS), 3, 5), element)
+
+    def row(s):
+        e = np.exp((own := scores[columns[s]].astype(np.float64)) - own.max(0))
+        return np.einsum("eh,ehf->hf", e / e.sum(0), x[columns[s]])
+
+    agree(attend, (pointers, columns, scores, x), [by_rows(pointers, row)])
+
+
+def test_a_loop_inlined_into_one_like_it_keeps_its_own_counter():
+    x = normal(9)
+
+    def ranks(x):
+        gaps = ops.compute((9,), lambda j: expr.loop("add", 0, 9, 9, lambda k: abs(x[j] - x[k]), trips=1))
+        total = ops.compute((), lambda: expr.loop("add", 0, 9, 9, lambda j: gaps[j] * x[j], trips=1))
+        return total
+
+    agree(ranks, (x,), [np.abs(x[:, None] - x).sum(1) @ x])
+
+
+def test_bounds_are_clamped_and_may_come_from_an_outer_loop():
+    starts, stops = np.array([-5, 2, 7, 4, 2**62, -(2**63)]), np.array([3, 99, 2, 5, 2**63 - 1, 2**63 - 1])
+    x = np.arange(1, 9)
+
+    def triangles(a, b, x):
+        def element(i):
+            return expr.loop(
+                "add", a[i], b[i], 8, lambda e: expr.loop("add", a[i], e, 8, lambda d: x[d] * x[e])
+            )
+
+        return ops.compute((6,), element)
+
+    spans = [range(max(a, 0), min(b, 8)) for a, b in zip(starts, stops, strict=True)]
+    agree(triangles, (starts, stops, x), [[sum(x[s.start : e].sum() * x[e] for e in s) for s in spans]], 0)
+
+
+def test_guards_inside_and_around_loops():
+    pointers, _ = rows(LENGTHS, 1)
+    x = normal(pointers[-1], 10)
+
+    def shifted(p, x):
+        def element(i, f):
+            def before(e):
+                return expr.where((e >= 1) & (f >= 2), x[e - 1, f - 2], 1.0)
+
+            return expr.where((i >= 1) & (f < 11), over_row("add", p, i - 1, x.shape[0], before), -1.0)
+
+        return ops.compute((len(LENGTHS) + 1, 12), element)
+
+    terms = np.pad(x, ((1, 0), (2, 0)), constant_values=1)[:, :11]
+    wanted = np.pad(by_rows(pointers, lambda s: terms[s].sum(0)), ((1, 0), (0, 1)), constant_values=-1)
+    agree(shifted, (pointers, x), [wanted])
+
+
+def test_a_subscript_in_a_loop_is_checked_only_where_it_is_used():
+    pointers, columns, x = np.array([1, 2, 4]), np.array([99, 0, 1, 2, -77]), normal(3)
+
+    def gathered(p, c, x):
+        return ops.compute((2,), lambda i: over_row("add", p, i, 5, lambda e: x[c[e]]))
+
+    program = agree(gathered, (pointers, columns, x), [[x[0], x[1] + x[2]]])
+    columns[3] = 3
+    for run in (program, lambda *arrays: interpret(graph_of(gathered, *arrays), arrays)):
+        with pytest.raises(akgpy.AkgError, match="the index 3 is out of range"):
+            run(pointers, columns, x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_row_of_a_million_terms_is_summed_accurately(dtype):
+    pointers, x = np.array([0, 10**6]), np.full(10**6, 0.1, dtype)
+
+    def total(p, x):
+        return ops.compute((1,), lambda i: over_row("add", p, i, x.size, lambda e: x[e]))
+
+    (result,) = akgpy.compile(graph_of(total, pointers, x))(pointers, x)
+    np.testing.assert_allclose(result, float(x[0]) * 10**6, rtol=12 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.complex64])
+def test_halves_and_complex_numbers(dtype):
+    pointers, x = np.array([0, 3, 3, 3000]), np.full(3000, 1 + 2j if dtype == np.complex64 else 1, dtype)
+
+    def total(p, x):
+        return ops.compute((3,), lambda i: over_row("add", p, i, x.size, lambda e: x[e]))
+
+    agree(total, (pointers, x), [(np.diff(pointers) * x[0]).astype(dtype)], 0)
+
+
+def test_loops_that_differ_have_different_texts():
+    x = ops.placeholder((9,), "float32", "x")
+    ways = [("add", 0, 9, 9), ("max", 0, 9, 9), ("add", 1, 9, 9), ("add", 0, 8, 9), ("add", 0, 9, 8)]
+    assert len({str(expr.loop(*way, lambda e: x[e], trips=3)) for way in ways}) == len(ways)
