@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from akgpy.jitting import jit
     from akgpy.pipeline import compile
     from akgpy.report import explain, sweep
+    from akgpy.rewrite.options import Search
     from akgpy.runtime.profiling import profile
     from akgpy.runtime.program import Kernel, Program
 
@@ -28,6 +29,7 @@ __all__ = [
     "Graph",
     "Kernel",
     "Program",
+    "Search",
     "compile",
     "compute",
     "explain",
@@ -48,6 +50,7 @@ _HOMES = {
     "Graph": "ir.graph",
     "Kernel": "runtime.program",
     "Program": "runtime.program",
+    "Search": "rewrite.options",
     "compile": "pipeline",
     "compute": "frontends.custom",
     "explain": "report",

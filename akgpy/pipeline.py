@@ -20,11 +20,12 @@ from akgpy.errors import AkgError
 from akgpy.fusion.inlining import Given
 from akgpy.fusion.layouts import Layout
 from akgpy.fusion.plan import FusionPlan, plan_fusion
-from akgpy.fusion.saved import plan_dict, with_tiles
+from akgpy.fusion.saved import plan_dict, saved_mode, with_tiles
 from akgpy.ir.constants import as_keys, constant_inputs
 from akgpy.ir.graph import Check, Graph, OpenGraph
 from akgpy.ranges.family import Family, Limits, Values
 from akgpy.ranges.opened import OpenProgram
+from akgpy.rewrite.options import Mode, Rewrite, Search, as_mode
 from akgpy.runtime import cache, linking
 from akgpy.runtime.executable import Executable, Needs, as_bytes
 from akgpy.runtime.gpu import records
@@ -54,6 +55,7 @@ def compile(
     hardware: str | os.PathLike[str] | hwmodels.Hardware = "host",
     threads: int | None = None,
     simulate: Simulate = False,
+    rewrite: Rewrite = "basic",
     constants: Iterable[int | str] | Mapping[Any, Any] | None = None,
     plan: object = None,
     ranges: Mapping[str, tuple[int, int]] | None = None,
@@ -65,12 +67,13 @@ def compile(
     accesses is also checked and counted, as an NPU's always are. ``constants`` has the names or positions of
     inputs whose values do not change between calls. If it maps them to their values, calls may leave those
     inputs out. ``plan`` is a saved or edited plan, or its path, whose tile sizes replace the solver's.
-    ``ranges`` has the least and the greatest value of some open extents, by their names.
+    ``ranges`` has the least and the greatest value of some open extents, by their names. ``rewrite`` says how
+    far to look for a cheaper formula: "none", "basic", "search", or an ``akgpy.Search``.
     """
     if unknown:
         raise AkgError(
             f"there is no option {next(iter(unknown))!r}; "
-            "the options are hardware, threads, simulate, constants, plan and ranges"
+            "the options are hardware, threads, simulate, rewrite, constants, plan and ranges"
         )
     chip = hwmodels.load(hardware)
     backend, target = _backend(chip, threads)
@@ -81,20 +84,25 @@ def compile(
             f"simulate: {chip.name} is a CPU, and only GPUs and NPUs are simulated; "
             "leave the option out, or name one, as in hardware='a100'"
         )
-    saved = None if plan is None else read_plan(plan)
+    saved, mode = None if plan is None else read_plan(plan), as_mode(rewrite)
+    if saved:
+        mode = saved_mode(mode, *saved)
     if isinstance(graph, OpenGraph):
         if saved:
             raise AkgError("a plan is for one set of extents; compile graph.bind(shapes) with it")
         keys = as_keys(constants)
         constant_inputs(graph.example, keys)  # refuses wrong names now
-        bound = functools.partial(compile, hardware=chip, threads=threads, simulate=simulate, constants=keys)
-        program: Program = OpenProgram(graph, bound, ranges, can_open=backend is _CpuStages)
+        bound = functools.partial(
+            compile, hardware=chip, threads=threads, simulate=simulate, rewrite=mode, constants=keys
+        )
+        can_open = backend is _CpuStages and not isinstance(mode, Search)  # a search needs the extents
+        program: Program = OpenProgram(graph, bound, ranges, can_open=can_open)
         graph = graph.example
     elif ranges:
         raise AkgError("ranges: the graph has no open extents; leave the option out")
     elif isinstance(graph, Graph):
         program = backend.program(
-            _Request(graph, chip, target, constant_inputs(graph, constants), saved, simulate)
+            _Request(graph, chip, target, constant_inputs(graph, constants), saved, simulate, mode)
         )
     else:
         raise AkgError(f"compile takes a graph from akgpy.trace or akgpy.load, not a {type(graph).__name__}")
@@ -108,7 +116,8 @@ def compile_family(build: Callable[[Values], Graph], limits: Limits, **options: 
 
     ``limits`` has each symbol's least and greatest value, or None for no greatest.
     """
-    exact = 0 if runs_on_host(**options) and options.get("plan") is None else None
+    searches = isinstance(as_mode(options.get("rewrite", "basic")), Search)
+    exact = 0 if runs_on_host(**options) and options.get("plan") is None and not searches else None
     return Family(build, limits, functools.partial(compile, **options), exact)
 
 
@@ -137,6 +146,7 @@ class _Request:
     constants: frozenset[int]
     saved: tuple[Mapping[str, Any], str] | None  # a plan, and where it is from
     simulate: Simulate
+    rewrite: Mode
 
 
 class _Stages(ABC):
@@ -157,7 +167,7 @@ class _Stages(ABC):
     def plan(self) -> FusionPlan:
         request = self.request
         given = Given({k: Layout(steps) for k, steps in self.strides.items()}, request.constants)
-        plan = plan_fusion(request.graph, request.machine, given)
+        plan = plan_fusion(request.graph, request.machine, given, request.rewrite)
         return _shown("fusion plan", with_tiles(plan, *request.saved) if request.saved else plan)
 
     @property
@@ -171,10 +181,16 @@ class _Stages(ABC):
         )
 
     def _key(self, target: str) -> str:
-        request = self.request
+        """No text stands for a user's rule, and a search that runs out of time may end elsewhere next time.
+
+        So the rewritten graph is in the key where there are such rules, or the code must match the plan.
+        """
+        request, mode = self.request, self.request.rewrite
+        is_unsure = isinstance(mode, Search) and (mode.rules or request.machine.staging or request.saved)
         return cache.key(
             [
                 str(request.graph),
+                str(self.plan.graph) if is_unsure else repr(mode),
                 repr([sorted(self.strides.items()), sorted(request.constants)]),
                 repr(request.machine),
                 repr(request.saved and plan_dict(self.plan)),

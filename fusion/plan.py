@@ -27,6 +27,8 @@ from akgpy.fusion.updates import order_updates
 from akgpy.ir.graph import Graph, Tensor
 from akgpy.poly.bounds import check_bounds
 from akgpy.rewrite import prepare
+from akgpy.rewrite.options import Mode
+from akgpy.rewrite.records import Finding
 from akgpy.tiling import TilePlan
 from akgpy.tiling.files import write_plan
 from akgpy.tiling.limits import DoesNotFitError
@@ -60,6 +62,8 @@ class FusionPlan:
     program: Inlined
     machine: Machine
     verdicts: Verdicts
+    rewrite: Mode = "none"
+    findings: tuple[Finding, ...] = ()  # of the rewriting
 
     @property
     def seconds(self) -> float:
@@ -93,20 +97,30 @@ class FusionPlan:
         return "\n".join(lines)
 
 
-def plan_fusion(graph: Graph, machine: Machine, given: Given, known: Precedents | None = None) -> FusionPlan:
+def plan_fusion(
+    graph: Graph, machine: Machine, given: Given, rewrite: Mode, known: Precedents | None = None
+) -> FusionPlan:
     """Graphs for one machine may share what is ``known``."""
+    known = known or Precedents()
+
+    def predict(part: Graph, constants: frozenset[int]) -> float:
+        return _fused(part, machine, Given(constants=constants), known).seconds
+
     with _collector_paused():
         if graph.symbols is None:  # else the graph of each call's extents is checked
             check_bounds(graph)
-        factor_dtypes = machine.staging.matrix_dtypes if machine.staging else ()
-        graph, known = prepare(graph, factor_dtypes), known or Precedents()
-        if graph.symbols is not None:
-            given = replace(given, layouts={**given.layouts, **dict(open_layouts(graph))})
-        if machine.threads:
-            # A plain product needs fewer registers than an online one.
-            with contextlib.suppress(DoesNotFitError):
-                return _planned(with_softmax_sums(graph), machine, given, known)
-        return _planned(graph, machine, given, known, slicing=machine.staging is None)
+        graph, findings = prepare(graph, given.constants, machine, rewrite, predict)
+        return replace(_fused(graph, machine, given, known), rewrite=rewrite, findings=tuple(findings))
+
+
+def _fused(graph: Graph, machine: Machine, given: Given, known: Precedents) -> FusionPlan:
+    if graph.symbols is not None:
+        given = replace(given, layouts={**given.layouts, **dict(open_layouts(graph))})
+    if machine.threads:
+        # A plain product needs fewer registers than an online one.
+        with contextlib.suppress(DoesNotFitError):
+            return _planned(with_softmax_sums(graph), machine, given, known)
+    return _planned(graph, machine, given, known, slicing=machine.staging is None)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from akgpy.errors import AkgError
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.slices import Part, Slices, inner_nests
+from akgpy.rewrite.options import Mode, as_mode, mode_name
+from akgpy.rewrite.records import Derivation
 from akgpy.tiling.demands import read_limits
 from akgpy.tiling.files import FORMAT_VERSION
 from akgpy.tiling.machine import Machine
@@ -30,7 +32,20 @@ def plan_dict(plan: FusionPlan) -> dict[str, Any]:
     kernels, setup = (
         [[part_dict(part) for part in group.nests] for group in x] for x in (plan.groups, plan.setup)
     )
-    return {"version": FORMAT_VERSION, "kernels": kernels, "setup": setup}
+    saved = {"version": FORMAT_VERSION, "kernels": kernels, "setup": setup}
+    is_rewritten = any(isinstance(finding, Derivation) for finding in plan.findings)
+    return saved | {"rewrite": mode_name(plan.rewrite)} if is_rewritten else saved
+
+
+def saved_mode(asked: Mode, saved: Mapping[str, Any], place: str) -> Mode:
+    """The rewriting that gives a saved plan's graph. A plan that names none is for the graph as written."""
+    name = saved.get("rewrite", "none")
+    if "kernels" not in saved or name == mode_name(asked):
+        return asked
+    try:
+        return as_mode(name)
+    except AkgError as error:
+        raise AkgError(f"{place}: {error}") from None
 
 
 def with_tiles(plan: FusionPlan, saved: object, place: str) -> FusionPlan:

@@ -5,8 +5,9 @@ import json
 import click
 
 import akgpy
-from akgpy.cli.files import Extents, extents_option, kernel_graph, naming
+from akgpy.cli.files import Extents, extents_option, kernel_graph, naming, rewrite_option
 from akgpy.cli.output import json_option, print_json, reports_errors
+from akgpy.rewrite.options import Rewrite
 from akgpy.writing import write_text
 
 
@@ -15,6 +16,7 @@ from akgpy.writing import write_text
 @click.option("--hardware", default="host", metavar="NAME_OR_FILE", help="Plan for this, not the host.")
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Use N cores, not all.")
 @extents_option
+@rewrite_option
 @click.option("--code/--no-code", default=True, help="Show code and launches, for which TVM must load.")
 @click.option("--html", "page", metavar="OUT", help="Write one self-contained page instead of printing text.")
 @click.option("--trace", metavar="OUT", help="Also write an NPU's simulated timeline for a trace viewer.")
@@ -25,6 +27,7 @@ def explain(
     hardware: str,
     threads: int | None,
     extents: Extents,
+    rewrite: Rewrite,
     code: bool,
     page: str | None,
     trace: str | None,
@@ -37,7 +40,7 @@ def explain(
     """
     chip, graph = akgpy.hwmodels.load(hardware), kernel_graph(path, extents)
     with naming(path):
-        explanation = akgpy.explain(graph, chip, threads=threads, code=code)
+        explanation = akgpy.explain(graph, chip, threads=threads, rewrite=rewrite, code=code)
     if trace is not None:
         write_text(trace, json.dumps(explanation.trace()), inputs=(path, hardware))
     if page is not None:

@@ -35,6 +35,13 @@ extents_option = click.option(
     metavar="[NAME=]N,...",
     help="Values for the inputs' open extents: one for all, one for each in order, or an ONNX model's by name.",
 )
+rewrite_option = click.option(
+    "--rewrite",
+    type=click.Choice(["none", "basic", "search"]),
+    default="basic",
+    show_default=True,
+    help="How far to look for a cheaper formula.",
+)
 
 
 @contextlib.contextmanager

@@ -12,10 +12,11 @@ import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from akgpy import hwmodels
-from akgpy.cli.files import Extents, extents_option
+from akgpy.cli.files import Extents, extents_option, rewrite_option
 from akgpy.cli.output import BAD_INPUT, console, json_option, print_json, reports_errors, text
 from akgpy.cli.trial import Report, Settings, try_file
 from akgpy.errors import AkgError
+from akgpy.rewrite.options import Rewrite
 from akgpy.words import duration
 
 _EXIT_CODES = {"ran": 0, "right": 0, "wrong": 1, "refused": BAD_INPUT, "failed": 3}
@@ -28,6 +29,7 @@ _EXIT_CODES = {"ran": 0, "right": 0, "wrong": 1, "refused": BAD_INPUT, "failed":
 @click.option("--simulate", is_flag=True, help="Run a GPU's or NPU's program on the CPU, untimed.")
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Use N threads, not all cores.")
 @extents_option
+@rewrite_option
 @json_option
 @reports_errors
 def run(
@@ -37,6 +39,7 @@ def run(
     simulate: bool,
     threads: int | None,
     extents: Extents,
+    rewrite: Rewrite,
     as_json: bool,
 ) -> None:
     """Compile ONNX models or MindSpore composite files, run them on random inputs and time them.
@@ -45,7 +48,7 @@ def run(
     0 if all is well, 1 for a wrong result, 2 for bad input and 3 for a bug in akgpy.
     """
     output, errors = console(), console(stderr=True)
-    settings = Settings(hwmodels.load(hardware), threads, extents, check, simulate)
+    settings = Settings(hwmodels.load(hardware), threads, extents, check, simulate, rewrite)
     files = [file for path in paths for file in _files(path)]
 
     reports = []

@@ -15,6 +15,7 @@ from akgpy.cli.files import Extents, kernel_graph
 from akgpy.cli.samples import sample_inputs
 from akgpy.errors import AkgError
 from akgpy.ir.dtypes import Array
+from akgpy.rewrite.options import Rewrite
 
 _TIMING_SECONDS = 0.1
 _LEAST_CALLS = 3
@@ -27,6 +28,7 @@ class Settings:
     extents: Extents
     check: bool
     simulate: bool = False
+    rewrite: Rewrite = "basic"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,11 @@ def _measure(path: str, settings: Settings) -> Report:
         raise AkgError(f"its arguments take {size / 2**30:,.0f} GiB, which is more than this machine's memory")
     start = time.perf_counter()
     program = akgpy.compile(
-        graph, hardware=settings.hardware, threads=settings.threads, simulate=settings.simulate
+        graph,
+        hardware=settings.hardware,
+        threads=settings.threads,
+        simulate=settings.simulate,
+        rewrite=settings.rewrite,
     )
     compile_seconds = time.perf_counter() - start
 

@@ -90,7 +90,7 @@ def expression_text(root: Expr) -> str:
     return text + clause
 
 
-def _definition_text(tensor: Tensor, name: Callable[[Tensor], str]) -> str:
+def definition_text(tensor: Tensor, name: Callable[[Tensor], str]) -> str:
     texts, clause = expressions_text(tensor.expressions, name)
     match tensor.definition:
         case Compute(reducer=None):
@@ -110,8 +110,7 @@ def _definition_text(tensor: Tensor, name: Callable[[Tensor], str]) -> str:
 def graph_text(graph: Graph) -> str:
     names = {tensor: f"t{number}" for number, tensor in enumerate(graph.tensors)}
     lines = [
-        f"{names[t]}: {t.dtype}{list(t.shape)} = {_definition_text(t, names.__getitem__)}"
-        for t in graph.tensors
+        f"{names[t]}: {t.dtype}{list(t.shape)} = {definition_text(t, names.__getitem__)}" for t in graph.tensors
     ]
     lines += [f"{names[target]} <- {names[value]}" for target, value in graph.updates]
     lines.append("return " + ", ".join(names[tensor] for tensor in graph.outputs))

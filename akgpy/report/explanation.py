@@ -14,6 +14,7 @@ from akgpy.fusion.inlining import Given
 from akgpy.fusion.plan import plan_fusion
 from akgpy.ir.constants import constant_inputs
 from akgpy.ir.graph import Graph, OpenGraph
+from akgpy.rewrite.options import Rewrite, as_mode
 from akgpy.schedule.gpu.target import for_cuda, runs_cuda
 from akgpy.tiling import TilePlan
 from akgpy.tiling.machine import machine
@@ -62,6 +63,7 @@ def explain(
     *,
     threads: int | None = None,
     constants: Iterable[int | str] = (),
+    rewrite: Rewrite = "basic",
     code: bool = True,
 ) -> Explanation:
     """What ``compile`` decides with these options, and why. Nothing is run.
@@ -77,7 +79,7 @@ def explain(
     if runs_cuda(target):
         with contextlib.suppress(AkgError):  # it is planned as it is, and the record says why there is no code
             target = for_cuda(target)
-    plan = plan_fusion(graph, target, Given(constants=constant_inputs(graph, constants)))
+    plan = plan_fusion(graph, target, Given(constants=constant_inputs(graph, constants)), as_mode(rewrite))
     listing = list_code(plan, chip, wanted=code)
     is_timed = target.is_npu and all(group in listing.timelines for group in plan.groups)
     timelines = [listing.timelines[group] for group in plan.groups] if is_timed else None

@@ -15,6 +15,7 @@ from akgpy.ir.printing import expressions_text, statement_text
 from akgpy.report import records
 from akgpy.report.listings import Listing
 from akgpy.report.polyhedra import pack_levels, polyhedra
+from akgpy.rewrite.records import Derivation, Effort
 from akgpy.runtime.npu.timeline import Timeline
 from akgpy.schedule.gpu.target import runs_cuda
 from akgpy.tiling.plan import TilePlan
@@ -52,6 +53,8 @@ def gather(plan: FusionPlan, chip: Hardware, listing: Listing) -> records.Record
         listing.no_code,
         "CUDA" if runs_cuda(machine) else "instructions" if machine.is_npu else "TIR",
         listing.no_usage,
+        tuple(found for found in plan.findings if isinstance(found, Derivation)),
+        tuple(found for found in plan.findings if isinstance(found, Effort)),
     )
 
 

@@ -39,6 +39,7 @@ def as_page(record: Record) -> str:
         tag("h1", record.graph),
         tag("p", f"{phrases.summary(record)}.", class_="lead"),
         tag("p", _PREDICTED, class_="faint"),
+        _rewriting(record),
         tag(
             "div",
             tag("section", tag("h2", "The graph and its groups"), tag("ul", legend, class_="legend"), graph),
@@ -69,6 +70,16 @@ def _formulas(lines: Iterable[str]) -> Element:
 
 def _gauge(share: float) -> Element:
     return tag("span", tag("span", style=f"width:{share:.1%}"), class_="gauge")
+
+
+def _rewriting(record: Record) -> Iterator[Element]:
+    if record.searches or record.derivations:
+        yield tag("h2", "Rewriting")
+    yield from (tag("p", phrases.effort(effort)) for effort in record.searches)
+    for derivation in record.derivations:
+        steps = (tag("li", title, _formulas(lines)) for title, lines in phrases.derivation_steps(derivation))
+        is_open = len(record.derivations) <= _MOST_OPEN_KERNELS
+        yield _folded(phrases.gain(derivation), tag("ol", steps, start=0), is_open=is_open)
 
 
 def _edges(record: Record) -> Iterator[Element]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from akgpy.fusion.edges import Outcome
 from akgpy.report.records import Fill, LaunchRecord, Link, NestPart, Node, Polyhedra, Record, SlicedPart
+from akgpy.rewrite.records import Derivation, Effort
 from akgpy.words import counted, duration, number, per_second, size
 
 OUTCOMES: dict[Outcome, str] = {
@@ -128,3 +129,26 @@ def isl_sections(isl: Polyhedra) -> Iterator[tuple[str, list[str]]]:
         lines = getattr(isl, field.name)
         if lines:
             yield field.name, lines.splitlines() if isinstance(lines, str) else list(lines)
+
+
+def effort(search: Effort) -> str:
+    end = f"stopped by the budget of {search.stopped_by}" if search.stopped_by else "with nothing left to try"
+    remark = f"; {search.remark}" if search.remark else ""
+    return f"{search.method}: {counted(search.states, 'form')} to depth {search.depth}, {end}{remark}"
+
+
+def gain(derivation: Derivation) -> str:
+    before, after = duration(derivation.before), duration(derivation.after)
+    saved = duration(derivation.before - derivation.after)
+    return f"rewritten {derivation.origin or 'operator'}: predicted {before} to {after}, a gain of {saved}"
+
+
+def derivation_steps(derivation: Derivation) -> list[tuple[str, list[str]]]:
+    """Each form's title and its formulas."""
+    return [("as given", derivation.start.splitlines())] + [
+        (
+            step.rule + (f", predicted {duration(step.seconds)}" if step.seconds else ""),
+            step.result.splitlines(),
+        )
+        for step in derivation.steps
+    ]

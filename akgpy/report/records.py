@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from akgpy.fusion.edges import Outcome
+from akgpy.rewrite.records import Derivation, Effort
 from akgpy.runtime.gpu.nvrtc import Usage
 from akgpy.runtime.npu.timeline import Span
 from akgpy.tiling import TilePlan
@@ -158,3 +159,5 @@ class Record:
     no_code: str | None  # why the kernels have none
     language: Literal["TIR", "CUDA", "instructions"]  # of their code
     no_usage: str | None  # why their launches have none, or they have no timeline
+    derivations: tuple[Derivation, ...]  # which led from the graph as written to ``tensors``
+    searches: tuple[Effort, ...]

@@ -15,6 +15,11 @@ def as_text(record: Record) -> str:
 
 def _lines(record: Record) -> Iterator[str]:
     yield f"{record.graph}: {phrases.summary(record)}"
+    if record.searches:
+        yield from _section("searches", map(phrases.effort, record.searches))
+    for derivation in record.derivations:
+        steps = (_under(title, lines) for title, lines in phrases.derivation_steps(derivation))
+        yield from _section(phrases.gain(derivation), (line for lines in steps for line in lines))
     tensors = [(t.name, t.origin, phrases.tensor_type(t), ", ".join(t.parts)) for t in record.tensors]
     yield from _section("tensors", columns(tensors))
     yield from _section(f"edges: {phrases.tally(record) or 'none'}", columns(list(_edges(record))))

@@ -104,8 +104,10 @@ def sweep(
     chip = hwmodels.load(hardware)
     if values is not None and factors is not None:
         raise AkgError("give the sweep either values or factors, not both")
-    if not isinstance(problem, str) and (unknown := options.keys() - {"constants"}):
-        raise AkgError(f"a sweep of a graph has no option {min(unknown)!r}; it takes threads and constants")
+    if not isinstance(problem, str) and (unknown := options.keys() - {"constants", "rewrite"}):
+        raise AkgError(
+            f"a sweep of a graph has no option {min(unknown)!r}; it takes threads, constants and rewrite"
+        )
     name = problem if isinstance(problem, str) else closed_graph(problem, "sweep").name
     own = _quantity(chip, vary)
     if values is None:

@@ -91,7 +91,7 @@ class _Told:
     ) -> None:
         self.spliced, self.nodes = spliced, nodes
         constants = frozenset(k for k, name in enumerate(spliced.inputs) if name in fixed)
-        self.plan = plan_fusion(spliced.graph, machine, Given(constants=constants), known)
+        self.plan = plan_fusion(spliced.graph, machine, Given(constants=constants), "none", known)
         self.position = {name: k for k, name in enumerate((*spliced.inputs, *spliced.members))}
         program = self.plan.program
         self.values: dict[Tensor, list[Hashable]] = {  # the nodes that each buffer holds

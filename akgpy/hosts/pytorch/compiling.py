@@ -17,7 +17,7 @@ from akgpy.hosts.pytorch.stages import Kind, Settings
 from akgpy.pipeline import runs_on_host
 
 _OWN_OPTIONS = {"strict": False, "freeze": True}
-_PASSED_OPTIONS = ("hardware", "threads", "simulate")
+_PASSED_OPTIONS = ("hardware", "threads", "simulate", "rewrite")
 
 
 def backend(

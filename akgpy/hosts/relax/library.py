@@ -17,6 +17,7 @@ from akgpy.hosts.relax.reading import Relax
 from akgpy.hwmodels import Hardware
 from akgpy.ir.dtypes import INT64, Array
 from akgpy.ir.graph import Graph
+from akgpy.rewrite.options import Mode
 from akgpy.runtime.executable import as_bytes
 from akgpy.runtime.linking import llvm
 from akgpy.runtime.threads import run_on_cores
@@ -45,9 +46,10 @@ class _Region:
 
 
 class Library:
-    def __init__(self, chip: Hardware, machine: Machine, salt: str) -> None:
+    def __init__(self, chip: Hardware, machine: Machine, rewrite: Mode, salt: str) -> None:
         """``salt`` tells its names from those of the libraries that the module has already."""
         self.machine, self.processor, self.salt = machine, target.processor(chip.target), salt
+        self.rewrite = rewrite
         self.kernels = 0  # over all calls
         self._regions: dict[str, _Region] = {}
         self._entries: dict[str, embedded.Signature] = {}
@@ -86,10 +88,11 @@ class Library:
     def _region(self, graph: Graph, fixed: frozenset[int]) -> _Region:
         """Equal regions are compiled once."""
         origins = [tensor.origin for tensor in graph.tensors]
-        key = f"{self.salt} {self.machine} {self.processor.identity} {sorted(fixed)} {origins} {graph}"
+        setting = f"{self.salt} {self.machine} {self.processor.identity} {self.rewrite}"
+        key = f"{setting} {sorted(fixed)} {origins} {graph}"
         name = f"akgpy_{hashlib.sha256(key.encode()).hexdigest()[:24]}"
         if name not in self._regions:
-            plan = plan_fusion(graph, self.machine, Given(constants=fixed), self._precedents)
+            plan = plan_fusion(graph, self.machine, Given(constants=fixed), self.rewrite, self._precedents)
             self._regions[name] = _Region(name, plan, build_schedule(plan, self._nests), self.processor)
         return self._regions[name]
 

@@ -13,6 +13,7 @@ from akgpy import hwmodels
 from akgpy.errors import AkgError
 from akgpy.hosts.relax.blocks import Rewriter
 from akgpy.hosts.relax.library import Library
+from akgpy.rewrite.options import Mode, Rewrite, as_mode
 from akgpy.tiling.machine import machine
 from akgpy.words import counted
 
@@ -41,15 +42,16 @@ class Report:
 
 
 class _Pass:
-    def __init__(self, chip: hwmodels.Hardware, threads: int | None, strict: bool) -> None:
+    def __init__(self, chip: hwmodels.Hardware, threads: int | None, strict: bool, rewrite: Mode) -> None:
         self.chip, self.machine, self.strict = chip, machine(chip, threads), strict
+        self.rewrite = rewrite
         if self.machine.staging is not None:
             raise AkgError(f"relax_pass: {chip.name} is no CPU, and the pass makes code only for CPUs")
         self.report = Report()  # of the latest module
 
     def transform_module(self, module: tvm.IRModule, _: object) -> tvm.IRModule:
         external = list(module.attrs.get("external_mods", [])) if module.attrs else []
-        library, result = Library(self.chip, self.machine, str(len(external))), module.clone()
+        library, result = Library(self.chip, self.machine, self.rewrite, str(len(external))), module.clone()
         taken, unsupported = 0, list[Unsupported]()
         for name, function in module.functions_items():
             if isinstance(function, relax.Function):
@@ -77,6 +79,7 @@ def relax_pass(
     hardware: str | os.PathLike[str] | hwmodels.Hardware = "host",
     threads: int | None = None,
     strict: bool = False,
+    rewrite: Rewrite = "basic",
     **unknown: Any,
 ) -> Any:
     """A module pass that puts akgpy's kernels in the place of Relax's operators. Run it before ``LegalizeOps``.
@@ -85,6 +88,8 @@ def relax_pass(
     """
     if unknown:
         raise AkgError(
-            f"there is no option {next(iter(unknown))!r}; the options are hardware, threads and strict"
+            f"there is no option {next(iter(unknown))!r}; the options are hardware, threads, strict and rewrite"
         )
-    return tvm.transform.module_pass(_Pass, opt_level=0, name="akgpy")(hwmodels.load(hardware), threads, strict)
+    return tvm.transform.module_pass(_Pass, opt_level=0, name="akgpy")(
+        hwmodels.load(hardware), threads, strict, as_mode(rewrite)
+    )
