@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -19,6 +20,8 @@ from akgpy.tiling import problem as tiling
 
 #: A float sum takes this many terms into one register before it hands them to its carrier.
 LONGEST_RUN = 32
+_TERM_WORK = 2  # instructions that step a loop
+_RAGGED_END_WORK = 50  # what a core could do in the time that it loses by not foreseeing a loop's end
 
 
 def factors(statement: Statement) -> tuple[Expr, ...]:
@@ -83,7 +86,7 @@ def describe(
 
     def reads(nodes: Iterable[Expr], everywhere: Collection[Expr]) -> list[tiling.Access]:
         found = (node for node in nodes if isinstance(node, Read))
-        return [access(node.tensor, node.affines[0], "read", node not in everywhere) for node in found]
+        return [_looped(access(x.tensor, x.affines[0], "read", x not in everywhere), x) for x in found]
 
     described, scores = [], None
     for sweep in sweeps:
@@ -115,6 +118,7 @@ def describe(
                     for part in own
                 ),
                 ordered=frozenset(_numbers(whole) if sweep.statements[0].scatters else ()),
+                loops=_loops(body, sweep),
             )
         )
         if own and isinstance(reducer := sweep.statements[0].reducer, SoftmaxSum):
@@ -141,6 +145,32 @@ def describe(
         open=frozenset(_numbers(filter(is_open, axes))),
     )
     return problem, names
+
+
+def _looped(access: tiling.Access, read: Read) -> tiling.Access:
+    return replace(access, trips=walk.trips(read), gathered=walk.is_gathered(read)) if read.counters else access
+
+
+def _loops(body: Sequence[Expr], sweep: Sweep) -> tiling.Loops | None:
+    shared = Counter(node.counter for node in body if isinstance(node, Loop))
+    if not shared:
+        return None
+    inside = [node for node in body if node.counters or isinstance(node, Loop)]
+    parts: dict[tuple[frozenset[Iter], float], float] = defaultdict(float)
+    for node in inside:
+        parts[node.iters, walk.trips(node.counter if isinstance(node, Loop) else node)] += walk.single_work(
+            node
+        )
+    for counter in shared:
+        parts[counter.iters, walk.trips(counter)] += _TERM_WORK
+        if counter.iters:
+            parts[counter.iters, max(map(walk.trips, counter.args))] += _RAGGED_END_WORK
+    return tiling.Loops(
+        frozenset(_numbers(axis for counter in shared for axis in counter.iters)),
+        max(shared.values()),
+        tuple((frozenset(_numbers(axes)), work, trips) for (axes, trips), work in parts.items()),
+        sum(walk.node_work(node) * _share(node, sweep) for node in inside),
+    )
 
 
 def _with_softmax(sweep: tiling.Sweep, reducer: SoftmaxSum, dtype: dtypes.DType) -> tiling.Sweep:

@@ -124,6 +124,8 @@ def form_nest(
         others, kept = [s for s in statements if s is not product], product.axes - product.reduced
         if len(product.axes) < len(axes) or any(s.axes & product.reduced or find(s) for s in others):
             return Cause.REGISTERS
+        if any(walk.has_ragged_loop(s.nodes) for s in others):
+            return Cause.REGISTERS
         if machine.staging and any(s.reducer or s.axes != kept for s in others):
             return Cause.REGISTERS  # the results leave a thread or a matrix unit in parts of rows
 

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import networkx as nx
 
+from akgpy.errors import AkgError
 from akgpy.fusion.edges import Flow, trace_flow
 from akgpy.fusion.inlining import Given, Inlined, inline
 from akgpy.fusion.layouts import open_layouts
@@ -110,6 +111,11 @@ def plan_fusion(
         if graph.symbols is None:  # else the graph of each call's extents is checked
             check_bounds(graph)
         graph, findings = prepare(graph, given.constants, machine, rewrite, predict)
+        if machine.is_npu and (looping := next((t for t in graph.tensors if t.has_loop), None)):
+            raise AkgError(
+                f"{looping.origin or 'an operator'}: an NPU cannot run a loop whose bounds are data, "
+                "such as a sum over each node's edges; compile it for a CPU or a GPU"
+            )
         return replace(_fused(graph, machine, given, known), rewrite=rewrite, findings=tuple(findings))
 
 

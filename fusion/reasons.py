@@ -22,6 +22,7 @@ class Cause(enum.Enum):
     BRANCHES = "it holds a branch, which each reader would copy"
     MANY_PLACES = "it is read in too many places to copy its code"
     FACTOR = "a contraction would compute it again for each use"
+    LOOPED = "a loop would compute it, or pick it apart, again for each term"
     TURNED = "a contraction could pack it only one element at a time, so it is copied in another order"
     MATRIX = "a matrix unit takes its factors from memory, and cannot compute them"
     STORING_PAYS = "computing it again is predicted to cost a core more than storing it"
@@ -51,7 +52,7 @@ class Cause(enum.Enum):
     OPEN = "at small values of its open extents there would be too few slices"
     NEEDED_WHOLE = "it is needed whole, as a result or by another reader"
     CHAIN_SIZE = "the chain of nests in one slice would be over the size limit"
-    UNSLICEABLE = "slices take no scatter, check, update or setup, and end in one result"
+    UNSLICEABLE = "slices take no scatter, ragged loop, check, update or setup, and end in one result"
 
 
 @dataclass(frozen=True, slots=True)

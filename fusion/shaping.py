@@ -47,6 +47,8 @@ class Setting:
         program = self.program
         self.tensors = {held: tensor for tensor, held in program.buffers.items()}
         self.unsliceable = {*program.alone, *program.fixed, *(update.new for update in program.updates)}
+        # Slices are dealt out evenly, which rows of any length must not be.
+        self.unsliceable.update(s.target for s in program.statements if walk.has_ragged_loop(s.nodes))
         self.formulas: set[Tensor] = set()  # these follow from their subscripts alone, as a causal mask does
         for tensor in program.graph.tensors:
             if is_pointwise(tensor) and self.formulas.issuperset(tensor.operands):

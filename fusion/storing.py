@@ -1,6 +1,6 @@
 """Which tensors are stored, and which are computed again wherever they are read.
 
-Results and reductions are always stored. For any other tensor, the time to compute it again for each
+Results, reductions and loops are always stored. For any other tensor, the time to compute it again for each
 reader, with the inputs that this fetches again, is weighed against writing it once and reading it back.
 Readers are decided before what they read, so a costly chain is stored at its end.
 
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from akgpy.fusion.reasons import Cause, Reason
 from akgpy.ir import walk
-from akgpy.ir.affine import affine, dot
+from akgpy.ir.affine import Iter, affine, dot
 from akgpy.ir.expr import Cast, Const, Expr, Guard, Read
 from akgpy.ir.graph import Compute, Graph, Scatter, Tensor, own_point, row_major
 from akgpy.tiling.machine import Machine
@@ -47,6 +47,8 @@ class _Place:
     root: Tensor
     evaluations: int
     in_factor: bool = False  # of a contraction
+    in_loop: bool = False
+    gathered: bool = False  # by a loop
 
 
 def stored_tensors(
@@ -54,7 +56,7 @@ def stored_tensors(
 ) -> tuple[set[Tensor], dict[Tensor, Reason]]:
     """The tensors to store, and for each tensor that is computed, why it is stored or not."""
     stored = {t for t in graph.tensors if not isinstance(t.definition, Compute) or t.definition.reducer}
-    stored.update(results)
+    stored.update(results, (t for t in graph.tensors if t.has_loop))
     cones = _cones(graph, stored)
     fixed = set(constants)
     for tensor in graph.tensors:
@@ -75,13 +77,15 @@ def stored_tensors(
             reasons[tensor] = Reason(Cause.SCATTER)
         elif isinstance(how, Compute):
             if tensor in stored:
-                reasons[tensor] = Reason(Cause.REDUCTION if how.reducer else Cause.RESULT)
+                reasons[tensor] = Reason(Cause.REDUCTION if how.reducer or tensor.has_loop else Cause.RESULT)
             elif _is_better_a_view(tensor, own) or _is_padded_by_copies(
                 tensor, cones[tensor], own.values(), machine
             ):
                 reasons[tensor] = Reason(Cause.VIEW)
             elif tensor in fixed and _is_worth_folding(tensor, cones[tensor], own.values(), fixed):
                 reasons[tensor] = Reason(Cause.CONSTANT)
+            elif _slows_a_loop(tensor, cones[tensor], own.values()):
+                reasons[tensor] = Reason(Cause.LOOPED)
             elif _is_packed_often(tensor, cones[tensor], own.values(), machine) and (
                 (cones[tensor].gathers and tensor not in fixed) or _follows_a_nest(tensor, cones[tensor], fixed)
             ):
@@ -103,10 +107,34 @@ def stored_tensors(
             same_point = read.affines == own_point(tensor.shape) and read in everywhere
             for key, place in own.items():
                 at = key if same_point else number((key, read.affines, read in everywhere or tensor))
-                places[read.tensor][at] = _Place(tensor, copied, True) if packed else place
+                if read.counters:
+                    places[read.tensor][at] = _in_loop(tensor, read, machine)
+                else:
+                    places[read.tensor][at] = _Place(tensor, copied, True) if packed else place
         for base in set(tensor.operands) - {read.tensor for read in reads}:
             places[base][number((tensor, "base"))] = _Place(tensor, base.size)
     return stored, reasons
+
+
+def _in_loop(tensor: Tensor, read: Read, machine: Machine) -> _Place:
+    """What does not change along a loop's lanes takes a whole instruction for one element."""
+    ragged = frozenset[Iter]().union(*(counter.iters for counter in read.counters))
+    lane = max((axis for axis in tensor.axes if axis.extent > 1 and axis not in ragged), default=None)
+    waste = 1 if lane in read.iters or machine.staging else machine.lanes(max(4, read.dtype.itemsize))
+    evaluations = walk.trips(read) * math.prod(axis.extent for axis in read.iters) * waste
+    return _Place(tensor, round(evaluations), in_loop=True, gathered=walk.is_gathered(read))
+
+
+def _slows_a_loop(tensor: Tensor, cone: _Cone, places: Collection[_Place]) -> bool:
+    """Whether a loop would load its rows element by element, or else gather more often than it must."""
+    if not any(place.in_loop for place in places):
+        return False
+    if isinstance(value := tensor.expressions[0], Read) and not value.operands:
+        last = max((axis for axis in tensor.axes if axis.extent > 1), default=None)
+        steps = dot(value.affines, row_major(value.tensor.shape)).stride(last) if last else 0
+        return steps not in (0, 1) and len(value.iters) > 1
+    gathers = sum(place.evaluations for place in places if place.gathered)
+    return gathers >= 2 * tensor.size and not cone.is_padded
 
 
 def _is_better_a_view(tensor: Tensor, places: Collection[int]) -> bool:

@@ -12,7 +12,7 @@ from akgpy.ir.expr import Expr, Read
 from akgpy.ir.graph import Compute, Graph, Tensor, row_major
 from akgpy.rewrite.mapping import redefined, rewritten, through_views
 from akgpy.tiling.machine import Machine
-from akgpy.tiling.registers import LONGEST_SHUFFLED_STRIDE
+from akgpy.tiling.problem import LONGEST_SHUFFLED_STRIDE
 
 
 def with_results_in_place(graph: Graph, given: Mapping[int, Layout]) -> tuple[Graph, dict[int, Layout]]:

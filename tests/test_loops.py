@@ -1,5 +1,6 @@
 """Loops whose bounds are read from tensors, against plain Python loops."""
 
+import importlib.util
 import itertools
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import akgpy
 from akgpy import ops
+from akgpy.fusion.reasons import Cause
 from akgpy.ir import expr
 from akgpy.ir.graph import Graph
 from akgpy.ir.interpreter import interpret
@@ -174,3 +176,91 @@ def test_loops_that_differ_have_different_texts():
     x = ops.placeholder((9,), "float32", "x")
     ways = [("add", 0, 9, 9), ("max", 0, 9, 9), ("add", 1, 9, 9), ("add", 0, 8, 9), ("add", 0, 9, 8)]
     assert len({str(expr.loop(*way, lambda e: x[e], trips=3)) for way in ways}) == len(ways)
+
+
+def aggregation(p, c, x):
+    shape = (p.size - 1, x.shape[1])
+    total = ops.compute(shape, lambda i, f: over_row("add", p, i, c.size, lambda e: x[c[e], f]))
+    return ops.compute(shape, lambda i, f: expr.apply("max", total[i, f] + 1, 0))
+
+
+def planned(function, *shapes, **options):
+    inputs = tuple(ops.placeholder(shape, dtype, f"x{k}") for k, (shape, dtype) in enumerate(shapes))
+    return akgpy.fusion.fuse(Graph(inputs, (function(*inputs),)), **{"hardware": "avx2"} | options)
+
+
+def csr_shapes(nodes, edges, features):
+    return ((nodes + 1,), "int32"), ((edges,), "int32"), ((nodes, features), "float32")
+
+
+def looping_nests(plan):
+    nests = (nest for group in plan.groups for nest in group.nests)
+    return [n for n in nests if n.targets[0] not in plan.program.witnesses and n.problem.sweeps[0].loops]
+
+
+def test_a_row_takes_one_trip_with_its_epilogue():
+    (nest,) = looping_nests(planned(aggregation, *csr_shapes(10**5, 10**6, 40)))
+    assert len(nest.statements) == 2
+    assert nest.tiles.registers[0].steps == (1, 40)
+
+
+def test_predictions_grow_with_edges_and_features():
+    def seconds(*sizes):
+        return looping_nests(planned(aggregation, *csr_shapes(*sizes)))[0].tiles.seconds
+
+    assert 5 < seconds(10**5, 10**7, 64) / seconds(10**5, 10**6, 64) < 11
+    assert 3 < seconds(10**6, 10**7, 256) / seconds(10**6, 10**7, 64) < 6
+
+
+def test_what_a_loop_gathers_often_is_stored():
+    def scaled(p, c, x, s):
+        return aggregation(p, c, ops.compute(x.shape, lambda i, f: x[i, f] * s[i]))
+
+    def is_stored(edges):
+        plan = planned(scaled, *csr_shapes(10**4, edges, 16), ((10**4,), "float32"))
+        return Cause.LOOPED in {reason.cause for reason in plan.program.stored.values()}
+
+    assert is_stored(10**5)
+    assert not is_stored(10**3)
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_cores_that_share_by_edges_give_the_same_bits(threads):
+    lengths = 30000 // np.arange(1, 3002) - 9
+    (pointers, columns), x = rows(lengths, 3001), normal(3001, 8)
+    graph = graph_of(aggregation, pointers, columns, x)
+    alone, shared = (akgpy.compile(graph, threads=n) for n in (1, threads))
+    assert shared.kernels[-1].tiles.parts == (threads, 1)
+    one_hub = np.where(np.arange(3002) > 1500, pointers[-1], 0)
+    jumbled = np.random.default_rng(0).permutation(pointers) // 100
+    for p in (pointers, pointers[-1] - pointers[::-1], one_hub, 0 * pointers, pointers[::-1], jumbled):
+        arguments = (p.astype(np.int32), columns, x)
+        (result,) = shared(*arguments, out=[np.full_like(x, np.nan)])
+        np.testing.assert_array_equal(result, *alone(*arguments))
+    np.testing.assert_allclose(result, interpret(graph, arguments)[0], atol=1e-4)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("cuda"), reason="the cuda extra is not installed")
+def test_a_gpu_thread_runs_the_loop():
+    (pointers, columns), x = rows(LENGTHS, 11), normal(11, 7)
+
+    def nested(p, c, x):
+        def element(i, f):
+            def term(e):
+                return x[c[e], f] - over_row("max", p, i, c.size, lambda d: x[c[d], f] * x[c[e], 0])
+
+            return over_row("add", p, i, c.size, term)
+
+        return aggregation(p, c, x), ops.compute(x.shape, element)
+
+    def row(s):
+        own = x[columns[s]].astype(np.float64)
+        return (own - (own * own[:, None, :1]).max(1, initial=-np.inf)).sum(0)
+
+    wanted = np.maximum(by_rows(pointers, lambda s: x[columns[s]].sum(0)) + 1, 0), by_rows(pointers, row)
+    agree(nested, (pointers, columns, x), wanted, hardware="a100", simulate="check")
+
+
+def test_an_npu_refuses_loops():
+    with pytest.raises(akgpy.AkgError, match="an NPU cannot run a loop"):
+        planned(aggregation, *csr_shapes(10, 20, 4), hardware="ascend910")

@@ -25,7 +25,7 @@ from akgpy.tiling.problem import (
     resized,
     round_up,
 )
-from akgpy.tiling.registers import access_cost, register_tile
+from akgpy.tiling.registers import register_tile
 
 _MOST_VECTORS = 6
 _MOST_ROWS = 14
@@ -134,7 +134,7 @@ def _leaving_cost(problem: Problem, number: int, lane: int, lanes: int) -> float
     local = {value.tensor for value in problem.intermediates}
     touched = [a for a in problem.sweeps[number].accesses if a.role == "result"]
     touched += [a for sweep in problem.sweeps[number + 1 :] for a in sweep.accesses]
-    return 2 + sum(1 if a.tensor in local else access_cost(a, lane, lanes) for a in touched)
+    return 2 + sum(1 if a.tensor in local else a.cost(lane, lanes) for a in touched)
 
 
 def _balanced_side(sweep: Sweep, machine: Machine) -> int:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Box = tuple[int, ...]
 
+#: A stride up to this is served by loading whole vectors and shuffling; a longer one, lane by lane.
+LONGEST_SHUFFLED_STRIDE = 4
+
 
 @dataclass(frozen=True, slots=True)
 class Access:
@@ -26,6 +29,23 @@ class Access:
     guarded: bool = False  # only some points touch it
     halo: Box = ()  # for each axis, the further steps that a point touches; empty: none
     regular: bool = True  # else the strides are only those of most steps
+    trips: float | None = None  # inside a loop, how often a point touches it
+    gathered: bool = False  # inside a loop, each term may lie anywhere
+
+    @property
+    def axes(self) -> frozenset[int]:
+        return frozenset(axis for axis, stride in enumerate(self.strides) if stride != 0)
+
+    def cost(self, lane: int | None, lanes: int) -> float:
+        """Instructions to move one vector."""
+        if lane is None:
+            return 1
+        stride = self.strides[lane]
+        if stride in (0, 1, -1):
+            return 0.5 + abs(stride or 0) * 0.5
+        if stride is not None and 0 < stride <= LONGEST_SHUFFLED_STRIDE and self.role == "read":
+            return 2 * stride
+        return 2 * lanes
 
     def is_crossed(self, lane: int, across: int) -> bool:
         """Whether vectors along ``lane`` are best moved along ``across`` and transposed in registers."""
@@ -72,6 +92,16 @@ class Factor:
 
 
 @dataclass(frozen=True, slots=True)
+class Loops:
+    """The loops that a sweep runs at each point."""
+
+    ragged: frozenset[int]  # the axes that their bounds depend on
+    sums: int  # the most that share one trip
+    parts: tuple[tuple[frozenset[int], float, float], ...]  # of their work: its axes, instructions and trips
+    work: float  # what the sweep's work has of them
+
+
+@dataclass(frozen=True, slots=True)
 class Sweep:
     """One pass over a tile. The sweeps of a problem run in order on each innermost tile."""
 
@@ -83,6 +113,7 @@ class Sweep:
     factors: tuple[Factor, ...] = ()  # only a contraction has any
     ordered: frozenset[int] = frozenset()  # axes whose points must run one at a time, in the order listed
     dtype: str = ""  # that it computes in
+    loops: Loops | None = None
 
 
 @dataclass(frozen=True, slots=True)

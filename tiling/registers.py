@@ -6,12 +6,11 @@ per point.
 
 import math
 
+from akgpy.tiling.looping import looping_tiles
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import RegisterTile
-from akgpy.tiling.problem import Access, Box, Sweep, ceil_div, points, power_of_two_above
+from akgpy.tiling.problem import Box, Sweep, ceil_div, points, power_of_two_above
 
-#: A stride up to this is served by loading whole vectors and shuffling; a longer one, lane by lane.
-LONGEST_SHUFFLED_STRIDE = 4
 _LIGHT_BODY = 6  # instructions; beside so few, a visit to the results in memory is dear
 _LOOP_COST = 3  # of entering an inner loop
 _UNROLLED_INSTRUCTIONS = 160  # unrolling beyond this only costs compile time
@@ -25,6 +24,8 @@ def register_tile(
         1 << 30 if within is None or within[axis] >= extent else within[axis] & -within[axis]
         for axis, extent in enumerate(extents)
     )
+    if sweep.loops and (sweep.loops.ragged or 2 * sweep.loops.work > sweep.work):
+        return min(looping_tiles(sweep, extents, machine, limits), key=lambda tile: tile.cost)
     stores = [access for access in sweep.accesses if access.role != "read"]
     free = [a for a in sweep.axes if a not in sweep.ordered and all(s.strides[a] is not None for s in stores)]
     contiguous = [axis for axis in free if any(a.strides[axis] in (1, -1) for a in sweep.accesses)]
@@ -39,18 +40,6 @@ def register_tile(
                 if any(a.is_crossed(lane, across) for a in sweep.accesses)
             ]
     return min(candidates, key=lambda tile: tile.cost)
-
-
-def access_cost(access: Access, lane: int | None, lanes: int) -> float:
-    """Instructions to move one vector."""
-    if lane is None:
-        return 1
-    stride = access.strides[lane]
-    if stride in (0, 1, -1):
-        return 0.5 + abs(stride or 0) * 0.5
-    if stride is not None and 0 < stride <= LONGEST_SHUFFLED_STRIDE and access.role == "read":
-        return 2 * stride
-    return 2 * lanes
 
 
 def _candidate(
@@ -74,7 +63,7 @@ def _candidate(
         if lane is not None and across is not None and access.is_crossed(lane, across):
             body += crossed_cost
         elif access.role != "result":
-            body += access_cost(access, lane, lanes)
+            body += access.cost(lane, lanes) * (1 if access.trips is None else access.trips)
 
     inner = [axis for axis in (across, lane) if axis is not None]
     if lanes > 1 and across is None and not sweep.ordered:
@@ -97,7 +86,7 @@ def _candidate(
         if lane in reduction.axes:
             cost += (2 * math.log2(lanes) + 4) / max(run, fill)
         else:
-            stores = max(access_cost(a, lane, lanes) for a in sweep.accesses if a.role == "result")
+            stores = max(a.cost(lane, lanes) for a in sweep.accesses if a.role == "result")
             cost += (
                 4 / max(run, points(tuple(steps), reduction.axes)) + stores / points(extents, reduction.axes)
             ) / fill

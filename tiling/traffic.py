@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from akgpy.tiling.footprints import operands
+from akgpy.tiling.looping import LoopTraffic
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD, LevelCost, Pack, RegisterTile, Tile
 from akgpy.tiling.problem import Box, Problem, ceil_div, points, resized
@@ -21,7 +22,10 @@ class Traffic:
 
     def __init__(self, problem: Problem, machine: Machine) -> None:
         self.problem, self.machine, self.line = problem, machine, machine.line
-        self.operands = operands(problem.outside, problem.extents)
+        self.operands = operands(
+            ([a for a in own if a.trips is None] for own in problem.outside), problem.extents
+        )
+        self.loops = LoopTraffic(problem, machine)
         self.slots = list(dict.fromkeys(problem.slots().values()))
         self.nbytes = problem.nbytes
         self.home = machine.home(max(self.nbytes, problem.context_bytes))
@@ -58,7 +62,7 @@ class Traffic:
 
         Tensors of at most ``kept`` bytes are taken to be there already.
         """
-        seconds = 0.0
+        seconds = 0.0 if kept else self.loops.seconds(box)
         for x, source, (runs, nbytes) in zip(self.operands, self._sources, self._touched(box), strict=True):
             if x.nbytes > kept:
                 seconds += len(x.names) * (
@@ -89,7 +93,8 @@ class Traffic:
             )
             moved = round(moved * math.prod(task) / math.prod(boxes[at])) * cold
             staged, resident = self._staged(tiles[k].sizes, capacity)
-            seconds = moved / above.rate(cores)
+            looped, waiting = self.loops.moved(task, above, largest, cores, is_cold=cold)
+            moved, seconds = moved + looped, moved / above.rate(cores) + waiting
             costs.append(LevelCost(level.name, above.name, capacity, resident, moved, seconds, staged))
         return tuple(costs)
 

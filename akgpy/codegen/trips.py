@@ -50,7 +50,7 @@ class Trip:
         """Afterwards the points know the loops' values."""
         points = self.points
         points.place = self.places[0]
-        bounds = [expr.apply("min", expr.apply("max", x, 0), self.counter.extent) for x in self.counter.args]
+        bounds = self.counter.bounds
         first, stop = map(points.value, bounds)
         length = self.math.apply("sub", stop, first)
         if length.lanes > 1:

@@ -10,8 +10,7 @@ from akgpy.codegen.arithmetic import Arithmetic
 from akgpy.codegen.builder import Tir, Value, integer, stored_dtype, type_name
 from akgpy.codegen.integers import Integers
 from akgpy.ir.dtypes import BOOL, INT64, DType
-from akgpy.tiling.problem import ceil_div, power_of_two_above
-from akgpy.tiling.registers import LONGEST_SHUFFLED_STRIDE
+from akgpy.tiling.problem import LONGEST_SHUFFLED_STRIDE, ceil_div, power_of_two_above
 
 _WIDEST_DIRECT_SHUFFLE = 4  # vectors; LLVM lowers a shuffle of more into far too many instructions
 _NARROWEST_REGISTER = 16  # bytes

@@ -198,6 +198,11 @@ class LoopCounter(Expr):
     level: int  # tells it from the counter of a loop around it, whose bounds may be the same
     trips: float  # how many values to expect; only predictions depend on it
 
+    @property
+    def bounds(self) -> tuple[Expr, ...]:
+        """As they are after clamping."""
+        return tuple(apply("min", apply("max", bound, 0), self.extent) for bound in self.args)
+
 
 class Loop(Expr):
     """The fold by ``primitive`` of ``args[1]`` over the values of the counter ``args[0]``."""

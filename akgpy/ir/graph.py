@@ -96,6 +96,10 @@ class Tensor:
         return tuple(walk.reads(self.expressions))
 
     @cached_property
+    def has_loop(self) -> bool:
+        return walk.has_loop(self.expressions)
+
+    @cached_property
     def operands(self) -> tuple[Tensor, ...]:
         """The tensors that the definition reads."""
         base = [self.definition.base] if isinstance(self.definition, Scatter) else []

@@ -168,6 +168,11 @@ def has_loop(roots: Iterable[Expr]) -> bool:
     return any(isinstance(node, Loop) for node in nodes(roots))
 
 
+def has_ragged_loop(nodes: Iterable[Expr]) -> bool:
+    """Whether one of the nodes is the counter of a loop whose bounds differ from point to point."""
+    return any(isinstance(node, LoopCounter) and node.iters for node in nodes)
+
+
 def is_gathered(node: Expr) -> bool:
     """Whether it is a read in a loop, whose address is computed from other reads there."""
     return isinstance(node, Read) and any(x.counters and not isinstance(x, LoopCounter) for x in node.operands)
@@ -243,15 +248,16 @@ def node_work(node: Expr) -> float:
     """Roughly the vector instructions that one node costs at a point, loads aside."""
     if isinstance(node, Loop):
         return trips(node.counter)
-    return _single_work(node) * trips(node) if node.counters else _single_work(node)
+    return single_work(node) * trips(node) if node.counters else single_work(node)
 
 
-def _single_work(node: Expr) -> float:
+def single_work(node: Expr) -> float:
+    """Of one evaluation, or of one term of a loop."""
     if isinstance(node, Apply):
         return PRIMITIVES[node.primitive].work
     if isinstance(node, Read):
         return _SUBSCRIPT_WORK * sum(not isinstance(x, LoopCounter) for x in node.operands)
-    return 1 if isinstance(node, Cast | Select | Guard | Position) else 0
+    return 1 if isinstance(node, Cast | Select | Guard | Position | Loop) else 0
 
 
 def work(roots: Iterable[Expr]) -> float:

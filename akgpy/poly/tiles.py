@@ -4,7 +4,8 @@ Along each axis, a point's position is ``sum(size * coordinate)`` over the level
 innermost tile. The coordinates of level 0 name a core's share and are parameters; those of the other
 levels become loops. A statement that lacks an axis runs in the last tile of that axis.
 
-The live extent of an open axis is a parameter too, and so are the start and the size of a core's share of it.
+The live extent of an open axis is a parameter too, and so are the start and the size of a core's share of it,
+and of an axis that the cores share unevenly.
 """
 
 from collections.abc import Iterable, Sequence
@@ -26,15 +27,20 @@ class Tiling:
     axes: tuple[Iter, ...]  # numbered from 0
     sizes: tuple[tuple[int, ...], ...]  # per level, outermost first
     orders: tuple[tuple[int, ...], ...]  # per level, the axes of its loops, outermost first
-    units: tuple[int, ...] = ()  # per axis: if it is open, each share starts at a multiple of this
+    units: tuple[int, ...] = ()  # per axis: if it is open or uneven, each share starts at a multiple of this
+    uneven: int | None = None  # the axis of which a core's share may have any size
 
     @property
     def depth(self) -> int:
         return len(self.sizes)
 
     def coordinate(self, level: int, axis: int) -> Iter:
-        above = self.sizes[level - 1][axis] if level else self.axes[axis].extent
+        above = self.longest(level - 1, axis) if level else self.axes[axis].extent
         return Iter((level + 1) * len(self.axes) + axis, -(-above // self.sizes[level][axis]))
+
+    def longest(self, level: int, axis: int) -> int:
+        """The most that a tile of ``level`` holds of an axis."""
+        return self.axes[axis].extent if level == 0 and axis == self.uneven else self.sizes[level][axis]
 
     def coordinates(self, levels: Iterable[int]) -> list[Iter]:
         """The coordinates of some levels that take more than one value, in the order of their loops."""
@@ -57,8 +63,8 @@ class Tiling:
         ends = [affine(capacity), *(affine(self.sizes[k][axis]) for k in range(level + 1))]
         if is_open(self.axes[axis]):
             ends[0] = affine(self._parameter(_END, axis))
-            if level >= 0 and self._is_dealt(axis):
-                ends[1] = affine(self._parameter(_SHARE, axis)) * self.units[axis]
+        if level >= 0 and self._is_dealt(axis):
+            ends[1] = affine(self._parameter(_SHARE, axis)) * self.units[axis]
         room = [end - self.origin(axis, range(k, level + 1)) for k, end in enumerate(ends)]
         return room + [affine(self.sizes[level][axis])] * is_open(self.axes[axis])
 
@@ -80,13 +86,21 @@ class Tiling:
                 found[self._parameter(_START, axis.number)] = (units, affine(self.coordinate(0, axis.number)))
         return found
 
+    def start_and_share(self, axis: int) -> tuple[Iter, Iter]:
+        """The parameters of an axis that is dealt. They count its units."""
+        return self._parameter(_START, axis), self._parameter(_SHARE, axis)
+
     def _is_dealt(self, axis: int) -> bool:
-        """Whether the cores' shares follow the live extent."""
-        return is_open(self.axes[axis]) and self.sizes[0][axis] < self.axes[axis].extent
+        """Whether only a call tells the cores' shares."""
+        return axis == self.uneven or (
+            is_open(self.axes[axis]) and self.sizes[0][axis] < self.axes[axis].extent
+        )
 
     def _parameter(self, kind: int, axis: int) -> Iter:
         most = int(self.axes[axis].extent)
-        if kind != _END:
+        if axis == self.uneven:
+            most = -(-most // self.units[axis])
+        elif kind != _END:
             most = self.sizes[0][axis] // self.units[axis]
             most *= self.coordinate(0, axis).extent - 1 if kind == _START else 1
         return Iter((self.depth + 1 + kind) * len(self.axes) + axis, most + 1)
@@ -135,6 +149,7 @@ def tile_loops(tiling: Tiling, placements: Sequence[Placement]) -> isl.AstNode:
     """The loops that one core runs. Statement k is the call ``Sk(coordinates of the levels from 1 on)``."""
     write = Notation()
     shares = [*tiling.coordinates([0]), *tiling.parameters()]
+    shares += () if tiling.uneven is None else tiling.start_and_share(tiling.uneven)
     width = len(tiling.coordinates(range(1, tiling.depth))) + tiling.depth
     maps = []
     for number, placement in enumerate(placements):

@@ -16,12 +16,13 @@ from akgpy.ir.graph import Tensor, row_major
 from akgpy.ir.statements import Statement, buffer
 from akgpy.poly import model
 from akgpy.poly.tiles import Placement, Tiling, check_order, once_each, tile_loops
+from akgpy.schedule.dealing import uneven_rows
 from akgpy.schedule.loops import register_loops
 from akgpy.schedule.passes import Accumulation, Loop, Opening, Pass, Routine, Store, Totals
 from akgpy.schedule.prefetching import lookahead, with_prefetches
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD, Pack, RegisterTile
-from akgpy.tiling.problem import ceil_div, power_of_two_above, round_up
+from akgpy.tiling.problem import ceil_div, power_of_two_above, resized, round_up
 
 _PARTIAL_PADDING = 16  # elements; keeps two cores' partial results in different cache lines
 
@@ -42,7 +43,8 @@ class NestSchedule:
 def schedule_nest(
     nest: Nest, outside: Sequence[tuple[Tensor, ...]], machine: Machine, opening: Opening
 ) -> NestSchedule:
-    builder = _Builder(nest, machine)
+    rows = uneven_rows(nest, outside)
+    builder = _Builder(nest, machine, rows.axis.number if rows else None)
     tiling = builder.tiling
     shared = (*outside, *((tensor,) for tensor in builder.kept + builder.partials))
     every = (*shared, *((tensor,) for tensor in builder.scratch))
@@ -53,6 +55,7 @@ def schedule_nest(
         tile_loops(tiling, builder.placements),
         tuple(builder.passes),
         replace(opening, parameters=tiling.parameters()),
+        rows.deal(tiling) if rows else None,
     )
     setup, merge = (
         Routine(buffers, (), (), once_each(len(passes)), tuple(passes), opening) if passes else None
@@ -63,11 +66,14 @@ def schedule_nest(
 
 
 class _Builder:
-    def __init__(self, nest: Nest, machine: Machine) -> None:
+    def __init__(self, nest: Nest, machine: Machine, uneven: int | None) -> None:
         self.nest, self.machine, self.plan = nest, machine, nest.tiles
         tiles = nest.tiles.tiles
         units = tuple(map(math.gcd, tiles[0].sizes, self.plan.registers[self.plan.main].steps))
-        self.tiling = Tiling(nest.axes, tuple(t.sizes for t in tiles), tuple(t.order for t in tiles), units)
+        if uneven is not None:
+            units = resized(units, uneven, math.lcm(*(own.steps[uneven] for own in self.plan.registers)))
+        sizes, orders = tuple(t.sizes for t in tiles), tuple(t.order for t in tiles)
+        self.tiling = Tiling(nest.axes, sizes, orders, units, uneven)
         self.innermost = len(tiles) - 1
         self.scratch: list[Tensor] = []
         self.partials: list[Tensor] = []
@@ -220,7 +226,7 @@ class _Builder:
             return replace(direct, totals=Totals(carrier, (result[0],), result[1], progress), result=None)
 
         levels = [self._waiting_level(axis.number, reduced) for axis in kept]
-        extents = [tiling.sizes[level][axis.number] for axis, level in zip(kept, levels, strict=True)]
+        extents = [tiling.longest(level, axis.number) for axis, level in zip(kept, levels, strict=True)]
         index = [self._inside(axis.number, level) for axis, level in zip(kept, levels, strict=True)]
         buffers = tuple(self._new_scratch(math.prod(extents), part) for part in state)
         return replace(direct, totals=Totals(carrier, buffers, dot(index, row_major(extents)), progress))

@@ -101,6 +101,19 @@ class Opening:
     parameters: Mapping[Iter, tuple[Affine, ...]] = field(default_factory=dict)  # of its loops, as products
 
 
+@dataclass(frozen=True, slots=True)
+class Deal:
+    """Each core takes those values of ``step`` whose ``load`` lies in its part of the range of loads."""
+
+    step: Iter
+    load: Expr  # it should grow with the step; if it does not, the shares are only uneven
+    least: Expr
+    most: Expr
+    core: Iter
+    start: Iter  # these two parameters of the loops get the core's first step, and the number of its steps
+    share: Iter
+
+
 @dataclass(frozen=True, eq=False)
 class Routine:
     """What one core does for one loop nest."""
@@ -111,3 +124,4 @@ class Routine:
     loops: isl.AstNode
     passes: tuple[Pass, ...]
     opening: Opening = Opening()
+    deal: Deal | None = None

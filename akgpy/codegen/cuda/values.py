@@ -1,21 +1,24 @@
 """Evaluates expressions and addresses in one thread."""
 
 import functools
+import itertools
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from tvm import tirx
 
 from akgpy.codegen.builder import Tir, Value, integer
 from akgpy.codegen.cuda.scalars import CudaBuilder, Scalars, held
-from akgpy.ir import walk
+from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Atom, Iter, Loaded, Quotient, affine
-from akgpy.ir.dtypes import BOOL, INT64
-from akgpy.ir.expr import Const, Expr, Guard, Position, Read, Select
+from akgpy.ir.dtypes import BOOL, INT64, DType
+from akgpy.ir.expr import Const, Expr, Guard, Loop, Position, Read, Select
 from akgpy.ir.graph import Tensor
+from akgpy.ir.reducers import LONGEST_LOOP_RUN, Fold, State
 
 _INT32_LIMIT = 1 << 31
+_Slots = list[tuple[Tir, DType]]
 
 
 def index_type(value: Affine) -> str:
@@ -35,7 +38,8 @@ class Values:
         self, builder: CudaBuilder, buffers: Mapping[Tensor, Tir], variables: Mapping[Iter, tuple[Tir, str]]
     ) -> None:
         self.math, self.builder, self.buffers, self.variables = Scalars(builder), builder, buffers, variables
-        self._known: ChainMap[Hashable, Value] = ChainMap()
+        self._known: ChainMap[Expr, Value] = ChainMap()
+        self._names = itertools.count()
         self._atoms: ChainMap[Atom, tuple[Tir, str]] = ChainMap()
 
     def index(self, value: Affine, name: str | None = None) -> Tir:
@@ -87,7 +91,47 @@ class Values:
                 return self._either(self.builder.bind(functools.reduce(tirx.And, tests), BOOL), *node.args)
             case Select() if node.rare:
                 return self._either(self.value(node.args[0]), *node.args[1:])
+            case Loop():
+                return self._loop(node)
         return self.math.of_node(node, [self._known[arg] for arg in node.args])
+
+    def _loop(self, node: Loop) -> Value:
+        """The terms go in runs, each of which is handed to the carrier, so that a long sum stays accurate."""
+        counter, fold, step = node.counter, Fold(node.primitive), integer(LONGEST_LOOP_RUN)
+        first, stop = (self.value(x).tir for x in counter.bounds)
+        carrier, count = fold.carrier(node.dtype), self.builder.let(tirx.Sub(stop, first))
+        totals = self._state(carrier.identity(node.dtype))
+        runs = self.builder.let(tirx.Div(tirx.Add(count, integer(LONGEST_LOOP_RUN - 1)), step))
+        with self.builder.counting(runs, "int64", unrolled=False) as run, self._branch(None):
+            start = self.builder.let(tirx.Add(first, tirx.Mul(run, step)))
+            own, length = self._state(fold.identity(node.dtype)), tirx.Min(tirx.Sub(stop, start), step)
+            with (
+                self.builder.counting(self.builder.let(length), "int64", unrolled=False) as k,
+                self._branch(None),
+            ):
+                # A loop around this one may have the same counter.
+                self._known = ChainMap({x: v for x, v in self._known.items() if counter not in x.counters})
+                self._atoms = ChainMap()
+                self._known[counter] = self.builder.bind(tirx.Add(start, k), INT64)
+                self._assign(own, fold.update(self._read(own), (node.term,)))
+            self._assign(totals, carrier.update(self._read(totals), self._read(own)))
+        return self.value(carrier.finish(self._read(totals), node.dtype))
+
+    def _state(self, initial: State) -> _Slots:
+        slots = [(self.builder.local(held(part.dtype).name, 1), part.dtype) for part in initial]
+        self._assign(slots, initial)
+        return slots
+
+    def _assign(self, slots: _Slots, state: State) -> None:
+        for (slot, _), value in zip(slots, [*map(self.value, state)], strict=True):
+            self.builder.emit(tirx.BufferStore(slot, value.tir, [integer(0, "int32")]))
+
+    def _read(self, slots: _Slots) -> State:
+        """Expressions that stand for what the slots hold now."""
+        names = tuple(expr.variable(f"#{next(self._names)}", dtype) for _, dtype in slots)
+        for name, (slot, dtype) in zip(names, slots, strict=True):
+            self._known[name] = self.builder.bind(tirx.BufferLoad(slot, [integer(0, "int32")]), dtype)
+        return names
 
     def _either(self, condition: Value, yes: Expr, no: Expr) -> Value:
         """Each side is computed only if it is taken."""
@@ -110,9 +154,10 @@ class Values:
         return self.builder.bind(tirx.BufferLoad(slot, first), yes.dtype)
 
     @contextmanager
-    def _branch(self, condition: Tir) -> Iterator[None]:
+    def _branch(self, condition: Tir | None) -> Iterator[None]:
         """What is computed inside is forgotten at its end."""
-        self._known, self._atoms = self._known.new_child(), self._atoms.new_child()
+        known, atoms = self._known, self._atoms
+        self._known, self._atoms = known.new_child(), atoms.new_child()
         with self.builder.when(condition):
             yield
-        self._known, self._atoms = self._known.parents, self._atoms.parents
+        self._known, self._atoms = known, atoms

@@ -108,7 +108,7 @@ def load_conditions(roots: Sequence[Expr]) -> dict[Read, frozenset[Affine]]:
     found: dict[Read, frozenset[Affine]] = {}
     for node in reversed(walk.nodes(roots)):
         own = _weakest(paths[node])
-        if isinstance(node, Read) and own is not None:
+        if isinstance(node, Read) and own is not None and not node.counters:
             found[node] = own
         branches = _branches(node, own) if isinstance(node, Guard) else ()
         for k, operand in enumerate(node.operands):

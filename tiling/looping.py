@@ -1,0 +1,101 @@
+"""Sweeps that run a loop at each point, as a sum over a row of a sparse matrix does, on a machine with caches.
+
+All the points of a register tile go through one trip together. So the tile is as wide as the registers allow
+along the axes that leave the bounds alone, and what does not change along those is done once for all.
+"""
+
+import math
+from collections.abc import Iterator
+
+from akgpy.tiling.machine import Level, Machine
+from akgpy.tiling.plan import RegisterTile
+from akgpy.tiling.problem import Access, Box, Problem, Sweep, ceil_div, points, power_of_two_above
+
+_UNROLLED_INSTRUCTIONS = 240  # of one term; more only costs compile time
+_LINES_IN_FLIGHT = 10  # that a core can await at once
+
+
+def looping_tiles(sweep: Sweep, extents: Box, machine: Machine, limits: Box) -> Iterator[RegisterTile]:
+    """One for each choice of lanes. Their cost is that of the loops and of all the sweep's other work."""
+    assert sweep.loops is not None
+    stores = [access for access in sweep.accesses if access.role != "read"]
+    free = [a for a in sweep.axes if a not in sweep.ordered | sweep.loops.ragged]
+    for lane in [None, *(a for a in reversed(free) if all(s.strides[a] is not None for s in stores))]:
+        steps, lanes = [1] * len(extents), 1
+        if lane is not None:
+            lanes = min(machine.lanes(sweep.itemsize), power_of_two_above(extents[lane]), limits[lane])
+        order = sorted(sweep.axes, key=lambda axis: (axis in free, axis == lane))
+        room = max(1, machine.registers // 2 // (sweep.loops.sums + len(sweep.reductions)))
+        for axis in order[::-1][: len(free)]:
+            unit = lanes if axis == lane else 1
+            own = sum(work for axes, work, _ in sweep.loops.parts if axis in axes) * points(
+                _copies(tuple(steps), lane, lanes), sweep.axes
+            )
+            most = max(1, min(room, int(_UNROLLED_INSTRUCTIONS / max(own, 1))))
+            copies = _even(ceil_div(extents[axis], unit), most)
+            if copies * unit < extents[axis] and limits[axis] < extents[axis]:
+                copies = min(1 << copies.bit_length() - 1, limits[axis] // unit)
+            steps[axis], room = copies * unit, room // copies
+        cost = _cost(sweep, extents, tuple(steps), lane, lanes)
+        yield RegisterTile(tuple(order), tuple(steps), lane, lanes, None, cost)
+
+
+def _even(count: int, most: int) -> int:
+    """The size of the fewest equal pieces of ``count`` that are at most ``most``."""
+    return ceil_div(count, ceil_div(count, most))
+
+
+def _copies(steps: Box, lane: int | None, lanes: int) -> Box:
+    return tuple(ceil_div(step, lanes) if axis == lane else step for axis, step in enumerate(steps))
+
+
+def _cost(sweep: Sweep, extents: Box, steps: Box, lane: int | None, lanes: int) -> float:
+    """Instructions per point. What lacks an axis is done once in each register tile along it."""
+    assert sweep.loops is not None
+    tiles, copies = tuple(map(ceil_div, extents, steps)), _copies(extents, lane, lanes)
+    parts = [(axes, work * trips) for axes, work, trips in sweep.loops.parts]
+    parts.append((frozenset(sweep.axes), sweep.work - sweep.loops.work + len(sweep.reductions)))
+    parts += [
+        (access.axes, access.cost(lane, lanes) * (1 if access.trips is None else access.trips))
+        for access in sweep.accesses
+    ]
+    total = sum(
+        work * math.prod((copies if a in axes else tiles)[a] for a in sweep.axes) for axes, work in parts
+    )
+    return total / points(extents, sweep.axes)
+
+
+class LoopTraffic:
+    """What the loops read. It never stays for a tile's sake: it streams, or is gathered from anywhere."""
+
+    def __init__(self, problem: Problem, machine: Machine) -> None:
+        self.machine = machine
+        self.accesses = [a for group in problem.outside for a in group if a.trips is not None]
+
+    def moved(self, box: Box, above: Level, kept: int, cores: int, *, is_cold: bool) -> tuple[int, float]:
+        """The bytes that a box brings into a cache with room for ``kept`` bytes, and the time that takes."""
+        total, seconds = 0.0, 0.0
+        for access in self.accesses:
+            whole, touched = access.size * access.itemsize, self._touched(access, box)
+            first = min(whole, touched) * is_cold
+            nbytes = first + (touched - first) * max(0, 1 - kept / whole)
+            waiting = above.latency / self.machine.line / _LINES_IN_FLIGHT * access.gathered
+            total, seconds = total + nbytes, seconds + nbytes * max(1 / above.rate(cores), waiting)
+        return round(total), seconds
+
+    def seconds(self, box: Box) -> float:
+        """On a core that has the machine to itself."""
+        levels = self.machine.levels if self.accesses else ()
+        each = (self.moved(box, levels[k], x.capacity, 1, is_cold=False)[1] for k, x in enumerate(levels[1:]))
+        return max(each, default=0)
+
+    def _touched(self, access: Access, box: Box) -> float:
+        """Each gathered run takes whole lines."""
+        count = points(box, access.axes) * (access.trips or 0)
+        if not access.gathered:
+            return count * access.itemsize
+        run = 1
+        for stride, axis in sorted((abs(s), axis) for axis, s in enumerate(access.strides) if s):
+            run *= box[axis] if stride == run else 1
+        nbytes, line = run * access.itemsize, self.machine.line
+        return count / run * (nbytes + line - math.gcd(nbytes, line))
