@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from akgpy.errors import AkgError
 from akgpy.ir.graph import Graph
+from akgpy.rewrite.chains import reorder_chains
 from akgpy.rewrite.checks import add_checks
 from akgpy.rewrite.cleanup import clean_up
 from akgpy.rewrite.complex_pairs import split_complex
@@ -18,7 +19,7 @@ from akgpy.rewrite.unrolling import unroll_windows
 from akgpy.tiling.machine import Machine
 
 _Rewritten = tuple[Graph, Sequence[Finding]]
-_BASIC: tuple[Callable[[Graph, Pricer], _Rewritten], ...] = ()
+_BASIC: tuple[Callable[[Graph, Pricer], _Rewritten], ...] = (reorder_chains,)
 
 
 def prepare(

@@ -40,6 +40,20 @@ def rewritten(graph: Graph, rule: Callable[[Tensor], Tensor]) -> Graph:
     return with_results(graph, new.__getitem__)
 
 
+def replaced(graph: Graph, substitutes: Mapping[Tensor, Tensor]) -> Graph:
+    """``graph`` with the definitions of some tensors exchanged. A substitute may read tensors of the graph."""
+    if not substitutes:
+        return graph
+    new: dict[Tensor, Tensor] = {}
+    for old in walk.postorder(results_of(graph), lambda tensor: substitutes.get(tensor, tensor).operands):
+        new[old] = rereading(substitutes.get(old, old), new)
+    return with_results(graph, new.__getitem__)
+
+
+def results_of(graph: Graph) -> list[Tensor]:
+    return [*(check.witness for check in graph.checks), *graph.outputs, *(new for _, new in graph.updates)]
+
+
 def through_views(values: Sequence[Expr]) -> tuple[Expr, ...]:
     """The values, reading what their views read. A view is a tensor that only picks elements of another."""
 
