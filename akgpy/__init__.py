@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from akgpy.errors import AkgError
 
 if TYPE_CHECKING:
-    from akgpy import fusion, hwmodels, tiling
+    from akgpy import fusion, gnn, hwmodels, tiling
     from akgpy.frontends.custom import compute
     from akgpy.frontends.files import load
     from akgpy.frontends.tracing import trace
@@ -34,6 +34,7 @@ __all__ = [
     "compute",
     "explain",
     "fusion",
+    "gnn",
     "hwmodels",
     "jit",
     "load",
@@ -45,7 +46,7 @@ __all__ = [
     "trace",
 ]
 
-_PACKAGES = ("fusion", "hwmodels", "onnx_backend", "tiling")
+_PACKAGES = ("fusion", "gnn", "hwmodels", "onnx_backend", "tiling")
 _HOMES = {
     "Graph": "ir.graph",
     "Kernel": "runtime.program",

@@ -79,7 +79,7 @@ class Jitted(Inlined):
             name = key if isinstance(key, str) else traced.labels[key % count]
             if name not in traced.labels or any(is_within(t.origin, name) for t in traced.graph.inputs):
                 names.append(name)
-        return self._options | {"constants": names}
+        return self._options | {"constants": [*names, *traced.fixed]}
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Runner | None:
         runners = self._runners

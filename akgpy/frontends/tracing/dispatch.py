@@ -96,7 +96,8 @@ def fold(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     """Call the real function now. The arrays that it gives become constants of the trace."""
 
     def lift(item: Any) -> Any:
-        return RULES[np.array](item) if type(item) is np.ndarray and is_supported(item.dtype) else item
+        is_array = type(item) is np.ndarray and is_supported(item.dtype)
+        return RULES[np.array if is_array else "sparse"](item)
 
     return _map(lift, function(*concrete(args), **{name: concrete(x) for name, x in kwargs.items()}))
 

@@ -24,6 +24,7 @@ class Input:
     traced: Traced
     source: str  # the script's variable
     is_argument: bool
+    is_fixed: bool = False  # the array is akgpy's own, and never changes
 
     @property
     def is_written(self) -> bool:
@@ -68,6 +69,16 @@ class Inputs:
         traced.is_input = True
         self.arrays.append((value, path, traced))
         return traced
+
+    def fixed(self, array: Array, path: Path) -> Tensor:
+        """An array that nothing can write to. The script has checked its shape and its dtype."""
+        if self.snapshots:
+            with ops.origin(path.label):
+                return ops.constant(array)
+        tensor = _placeholder(array, path)
+        current().known[tensor] = array
+        self.all.append(Input(tensor, Traced(tensor), path.variable, is_argument=False, is_fixed=True))
+        return tensor
 
     def _view_of_span(self, value: Array, path: Path, steps: tuple[int, ...]) -> Traced | None:
         number = len(self.arrays)

@@ -7,6 +7,7 @@ what it must be like:
 - an array becomes an input, whose shape and dtype must stay the same;
 - plain data must stay equal, except that a float or NumPy scalar becomes an input if it was passed,
   or has changed since an earlier trace;
+- a sparse matrix, or a graph of nodes and edges, gets one of the stand-ins in ``sparse``;
 - a tuple, list or dict becomes one of stand-ins;
 - an object, class or module of the user's gets a proxy, which does the same for each attribute read;
 - anything else is used as it is, and must keep its fingerprint.
@@ -26,7 +27,7 @@ from typing import Any
 import numpy as np
 
 from akgpy.errors import AkgError
-from akgpy.frontends.tracing import dispatch, proxies
+from akgpy.frontends.tracing import dispatch, proxies, sparse
 from akgpy.frontends.tracing.inputs import Inputs
 from akgpy.frontends.tracing.script import Path, Script
 from akgpy.frontends.tracing.session import is_library
@@ -59,16 +60,19 @@ for _name in vars(list).keys() - vars(object).keys() - {"append", "extend", "__c
 
 class Mirror:
     def __init__(self, script: Script, inputs: Inputs, drift: Drift | None) -> None:
-        self.script, self._inputs, self._drift = script, inputs, drift
+        self.script, self.inputs, self._drift = script, inputs, drift
         #: The script's variable for the real thing, by the id of its stand-in.
         self.origins: dict[int, str] = {}
         #: After the call, each of these writes into the script what was assigned to one stand-in.
         self.replays: list[Callable[[Express], None]] = []
         self._met: dict[int, tuple[Any, Any, Path]] = {}
         self._scopes: dict[int, dispatch.Globals] = {}
+        self._listed = functools.cache(functools.partial(sparse.listed, self))
 
     def reflect(self, value: Any, path: Path | None = None) -> Any:
         """The stand-in for ``value``. Without a path, later calls have this very object."""
+        if type(value) is sparse.EdgeList:
+            return self._listed(value)
         script = self.script
         path = path or Path(script.constant(value), getattr(value, "__name__", type(value).__name__))
         if isinstance(value, dispatch.Symbolic):
@@ -76,7 +80,7 @@ class Mirror:
         if _is_run_time_scalar(value) and (
             path.argument or (self._drift is not None and self._drift.has_changed(path.label, value))
         ):
-            scalar = self._inputs.scalar(value, path)
+            scalar = self.inputs.scalar(value, path)
             self.origins[id(scalar)] = path.variable
             return scalar
         if is_static(value) and not (path.argument and _has_run_time_scalars(value)):
@@ -84,16 +88,18 @@ class Mirror:
             script.require(f"{path.variable} is {name} or {script.constant(same)}({path.variable}, {name})")
             return value
         is_array = isinstance(value, np.ndarray) or hasattr(type(value), "__dlpack__")
-        if id(value) in self._met and not (self._inputs.snapshots and path.argument):
+        if id(value) in self._met and not (self.inputs.snapshots and path.argument):
             _, stand_in, first = self._met[id(value)]
             script.require(f"{path.variable} is {first.variable}")
             return stand_in
         if is_array and (path.argument or _is_plain_array(value)):
-            return self._remember(value, self._inputs.array(value, path), path)
+            return self._remember(value, self.inputs.array(value, path), path)
         if type(value) in (tuple, list) or _is_record(value):
             return self._sequence(value, path)
         if type(value) in (dict, OrderedDict, defaultdict):
             return self._dict(value, path)
+        if sparse.can_stand_for(value):
+            return self._remember(value, sparse.stand_in(self, value, path), path)
         if proxies.can_stand_for(value):
             return self._remember(value, proxies.Link(self, value, path).proxy, path)
         if callable(value) and (stand_in := self._callable(value, path)) is not None:

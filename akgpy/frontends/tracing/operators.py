@@ -85,6 +85,8 @@ def weakened(value: Any) -> Any:
 
 def _operate(ufunc: Any, *operands: Any) -> Any:
     """An operator. On Python numbers alone it gives a Python number, where the ufunc gives NumPy's."""
+    if any(getattr(type(x), "__array_ufunc__", ufunc) is None for x in operands):  # it does the work itself
+        return NotImplemented
     if ufunc in (np.equal, np.not_equal) and any(x is None or isinstance(x, str) for x in operands):
         array = leader(operands)
         return NotImplemented if array.scalar else np.full_like(array, ufunc is np.not_equal, bool)

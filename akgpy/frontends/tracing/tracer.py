@@ -27,6 +27,7 @@ class Specialisation:
     script: Script
     arguments: list[str]  # the script's variables for the inputs of the graph
     labels: list[str]  # the names of the call's arguments, the positional ones first
+    fixed: list[int]  # the inputs of the graph that are constants, whatever the user says
 
     def runner(self, program: Function) -> Runner:
         return self.script.build(program, self.arguments)
@@ -158,6 +159,8 @@ def _finish(
         script.require(f"{script.constant(probe)}({', '.join(variables[tensor] for tensor in probe.inputs)})")
     needed = set(sources(results.outputs + [entry.traced.tensor for entry in inputs.all if entry.is_written]))
     used = [entry for entry in inputs.all if entry.tensor in needed or entry.is_written or entry.is_argument]
-    return Specialisation(
-        _graph(function, used, results.outputs), script, [entry.source for entry in used], labels
+    graph, fixed = (
+        _graph(function, used, results.outputs),
+        [k for k, entry in enumerate(used) if entry.is_fixed],
     )
+    return Specialisation(graph, script, [entry.source for entry in used], labels, fixed)
