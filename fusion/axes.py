@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from akgpy.ir.affine import Affine, Iter, Quotient, affine
-from akgpy.ir.extents import grain, is_open, pieces, times
+from akgpy.ir.extents import is_open, pieces, times, useful_split
 from akgpy.ir.statements import Statement, substituted
 
 Statements = tuple[Statement, ...]
@@ -31,7 +31,7 @@ def simplest_axes(statements: Sequence[Statement]) -> tuple[Statements, tuple[It
 
 def without_quotients(statements: Sequence[Statement], axes: list[Iter]) -> tuple[Statements, list[Iter]]:
     """Split axes until no split simplifies a quotient. The halves take their axis's place in the list."""
-    while found := next(filter(None, map(_useful_split, (a for s in statements for a in s.affines()))), None):
+    while found := next(filter(None, map(useful_split, (a for s in statements for a in s.affines()))), None):
         axis, inner_extent = found
         fresh = max(axis.number for axis in axes) + 1
         outer, inner = Iter(fresh, pieces(axis.extent, inner_extent)), Iter(fresh + 1, inner_extent)
@@ -39,17 +39,6 @@ def without_quotients(statements: Sequence[Statement], axes: list[Iter]) -> tupl
         at = axes.index(axis)
         axes = [*axes[:at], outer, inner, *axes[at + 1 :]]
     return tuple(statements), axes
-
-
-def _useful_split(value: Affine) -> tuple[Iter, int] | None:
-    for quotient in value.atoms():
-        if isinstance(quotient, Quotient):
-            for axis, k in quotient.numerator.terms:
-                if isinstance(axis, Iter):
-                    inner = math.gcd(quotient.divisor // math.gcd(k, quotient.divisor), grain(axis.extent))
-                    if 1 < inner < axis.extent:
-                        return axis, inner
-    return None
 
 
 def _contiguous_runs(statements: Statements, axes: list[Iter], in_order: bool) -> list[list[Iter]]:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Iterable
 from typing import Self
 
-from akgpy.ir.affine import Affine, Iter, Loaded, affine
+from akgpy.ir.affine import Affine, Iter, Loaded, Quotient, affine
 
 
 class Open(int):
@@ -73,3 +73,15 @@ def pieces(extent: int, size: int) -> int:
     """The number of pieces of a fixed size that cover the extent."""
     count = -(-extent // size)
     return Open(count, (extent.live + (size - 1)) // size) if isinstance(extent, Open) else count
+
+
+def useful_split(value: Affine) -> tuple[Iter, int] | None:
+    """An iterator, and the inner extent with which splitting it simplifies a quotient."""
+    for quotient in value.atoms():
+        if isinstance(quotient, Quotient):
+            for axis, k in quotient.numerator.terms:
+                if isinstance(axis, Iter):
+                    inner = math.gcd(quotient.divisor // math.gcd(k, quotient.divisor), grain(axis.extent))
+                    if 1 < inner < axis.extent:
+                        return axis, inner
+    return None

@@ -10,6 +10,7 @@ from akgpy.rewrite.chains import reorder_chains
 from akgpy.rewrite.checks import add_checks
 from akgpy.rewrite.cleanup import clean_up
 from akgpy.rewrite.complex_pairs import split_complex
+from akgpy.rewrite.derivation import derive
 from akgpy.rewrite.halves import widen_halves
 from akgpy.rewrite.options import Mode, Search
 from akgpy.rewrite.pricing import Predict, Pricer
@@ -48,7 +49,7 @@ def _searched(graph: Graph, pricer: Pricer, search: Search) -> _Rewritten:
     """Each search gets an equal share of the time that is left. Deadlines are on ``time.monotonic``."""
     if not all(map(importlib.util.find_spec, ("egglog", "scipy"))):
         raise AkgError("rewrite='search' needs egglog and SciPy; install them with pip install 'akgpy[search]'")
-    searches: list[Callable[[Graph, Pricer, Search, float], _Rewritten]] = []
+    searches: list[Callable[[Graph, Pricer, Search, float], _Rewritten]] = [derive]
     end, findings = time.monotonic() + search.seconds, list[Finding]()
     for done, run in enumerate(searches):
         now = time.monotonic()
