@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from akgpy import fusion, gnn, hwmodels, tiling
     from akgpy.frontends.custom import compute
     from akgpy.frontends.files import load
+    from akgpy.frontends.rules import Rule
     from akgpy.frontends.tracing import trace
     from akgpy.hosts.pytorch import torch_report
     from akgpy.hosts.relax import relax_pass
@@ -29,6 +30,7 @@ __all__ = [
     "Graph",
     "Kernel",
     "Program",
+    "Rule",
     "Search",
     "compile",
     "compute",
@@ -51,6 +53,7 @@ _HOMES = {
     "Graph": "ir.graph",
     "Kernel": "runtime.program",
     "Program": "runtime.program",
+    "Rule": "frontends.rules",
     "Search": "rewrite.options",
     "compile": "pipeline",
     "compute": "frontends.custom",

@@ -49,7 +49,9 @@ def _searched(graph: Graph, pricer: Pricer, search: Search) -> _Rewritten:
     """Each search gets an equal share of the time that is left. Deadlines are on ``time.monotonic``."""
     if not all(map(importlib.util.find_spec, ("egglog", "scipy"))):
         raise AkgError("rewrite='search' needs egglog and SciPy; install them with pip install 'akgpy[search]'")
-    searches: list[Callable[[Graph, Pricer, Search, float], _Rewritten]] = [derive]
+    from akgpy.rewrite.saturation import saturate
+
+    searches: list[Callable[[Graph, Pricer, Search, float], _Rewritten]] = [saturate, derive]
     end, findings = time.monotonic() + search.seconds, list[Finding]()
     for done, run in enumerate(searches):
         now = time.monotonic()

@@ -22,9 +22,17 @@ from akgpy.ir.primitives import PRIMITIVES
 from akgpy.rewrite.mapping import replaced, results_of
 from akgpy.rewrite.orders import Grouping, Orders
 from akgpy.rewrite.pricing import Pricer, can_price
-from akgpy.rewrite.products import Product, defined, factors_of, is_ring, points, product_at, stored
+from akgpy.rewrite.products import (
+    Product,
+    as_quotient,
+    defined,
+    factors_of,
+    is_ring,
+    points,
+    product_at,
+    stored,
+)
 from akgpy.rewrite.records import Derivation, Names, Step
-from akgpy.rewrite.softmax import operands_of
 from akgpy.tiling.timing import NEST_SECONDS
 
 MOST_FACTORS = 32
@@ -126,20 +134,15 @@ def _opens(tensor: Tensor, is_own: bool) -> bool:
 
 
 def _without_divisors(factors: Iterable[Expr], summed: list[Iter]) -> tuple[list[Expr], list[Expr]]:
-    """A literal divisor stays, as it may be there against overflow, and so does that of a softmax."""
+    """A literal divisor stays, as it may be there against overflow."""
     kept, divisors = list[Expr](), list[Expr]()
     for factor in factors:
-        if isinstance(factor, Apply) and factor.primitive == "div":
-            above, below = factor.args
-            if (
-                not isinstance(below, Const)
-                and below.iters.isdisjoint(summed)
-                and not operands_of(above, "exp")
-            ):
-                kept += factors_of(above)
-                divisors.append(below)
-                continue
-        kept.append(factor)
+        parts = as_quotient(factor)
+        if parts and not isinstance(parts[1], Const) and parts[1].iters.isdisjoint(summed):
+            kept += factors_of(parts[0])
+            divisors.append(parts[1])
+        else:
+            kept.append(factor)
     return kept, divisors
 
 

@@ -20,7 +20,7 @@ IsFixed = Callable[[Tensor], bool]
 class Pattern:
     """A tensor with the ``label``, some of whose operands match ``operands``, in any order."""
 
-    label: str  # saturation/labels.py gives them
+    label: str  # labels.py gives them
     operands: tuple[Pattern, ...] = ()
     at: int | None = None  # its position among its reader's operands, if that matters
 

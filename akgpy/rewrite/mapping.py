@@ -1,6 +1,6 @@
 """Rebuilding a graph one tensor at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from akgpy.ir import expr, walk
@@ -40,14 +40,29 @@ def rewritten(graph: Graph, rule: Callable[[Tensor], Tensor]) -> Graph:
     return with_results(graph, new.__getitem__)
 
 
-def replaced(graph: Graph, substitutes: Mapping[Tensor, Tensor]) -> Graph:
-    """``graph`` with the definitions of some tensors exchanged. A substitute may read tensors of the graph."""
+def replaced(graph: Graph, substitutes: Mapping[Tensor, Tensor], sources: Container[Tensor] = ()) -> Graph:
+    """``graph`` with the definitions of some tensors exchanged, back to ``sources``.
+
+    A substitute may read tensors of the graph.
+    """
+
+    def operands(tensor: Tensor) -> tuple[Tensor, ...]:
+        return () if tensor in sources else substitutes.get(tensor, tensor).operands
+
     if not substitutes:
         return graph
     new: dict[Tensor, Tensor] = {}
-    for old in walk.postorder(results_of(graph), lambda tensor: substitutes.get(tensor, tensor).operands):
-        new[old] = rereading(substitutes.get(old, old), new)
+    for old in walk.postorder(results_of(graph), operands):
+        new[old] = old if old in sources else rereading(substitutes.get(old, old), new)
     return with_results(graph, new.__getitem__)
+
+
+def replaced_inputs(graph: Graph, arguments: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """The outputs of ``graph``, computed from other tensors."""
+    new = dict(zip(graph.inputs, arguments, strict=True))
+    for old in graph.tensors[len(new) :]:
+        new[old] = rereading(old, new)
+    return tuple(new[output] for output in graph.outputs)
 
 
 def results_of(graph: Graph) -> list[Tensor]:
@@ -71,6 +86,14 @@ def through_views(values: Sequence[Expr]) -> tuple[Expr, ...]:
         return read
 
     return walk.transform(values, source)
+
+
+def without_views(tensor: Tensor) -> Tensor:
+    """``tensor`` reading what its views read. It is the same object if it reads no view."""
+    values = through_views(tensor.expressions)
+    return (
+        tensor if values == tensor.expressions else redefined(tensor, values, {x: x for x in tensor.operands})
+    )
 
 
 def spelt_out(value: Expr, where: Callable[[Read], bool] = lambda _: True) -> Expr:

@@ -15,6 +15,7 @@ from akgpy.ir.affine import Affine, Iter, affine
 from akgpy.ir.expr import Apply, Cast, Const, Expr, Read
 from akgpy.ir.graph import Compute, Shape, Tensor
 from akgpy.ir.reducers import SUM
+from akgpy.rewrite.softmax import operands_of
 
 _numbers = itertools.count(1 << 24)
 
@@ -59,6 +60,12 @@ def factors_of(value: Expr, most: int = 8) -> tuple[Expr, ...]:
         else:
             found.append(node)
     return tuple(found)
+
+
+def as_quotient(factor: Expr) -> tuple[Expr, ...]:
+    """Its numerator and divisor, if it is a quotient. A softmax stays whole, so that it can be taken online."""
+    is_quotient = isinstance(factor, Apply) and factor.primitive == "div"
+    return factor.args if is_quotient and not operands_of(factor.args[0], "exp") else ()
 
 
 def product_at(tensor: Tensor, index: Sequence[Affine]) -> Product:

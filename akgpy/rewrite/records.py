@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from akgpy.ir import walk
-from akgpy.ir.graph import Data, Tensor
+from akgpy.ir.graph import Compute, Scatter, Tensor
 from akgpy.ir.printing import definition_text
 
 _MOST_FORMULAS = 24
@@ -60,11 +60,15 @@ class Names:
 
     def formulas(self, results: Sequence[Tensor], sources: Collection[Tensor]) -> str:
         """A line for each tensor between the two."""
-        shown = [t for t in between(results, sources) if t.definition and not isinstance(t.definition, Data)]
+        return self.lines([(tensor, tensor) for tensor in between(results, sources)])
+
+    def lines(self, definitions: Sequence[tuple[Tensor, Tensor]]) -> str:
+        """Of each pair, the first gives the name and the second the formula."""
+        shown = [pair for pair in definitions if isinstance(pair[1].definition, Compute | Scatter)]
         lines = []
-        for tensor in shown[:_MOST_FORMULAS]:
+        for target, tensor in shown[:_MOST_FORMULAS]:
             text = definition_text(tensor, self)
-            lines.append(f"{self(tensor)}[{', '.join(f'{i} < {i.extent}' for i in tensor.axes)}] = {text}")
+            lines.append(f"{self(target)}[{', '.join(f'{i} < {i.extent}' for i in tensor.axes)}] = {text}")
         return "\n".join(lines + [f"and {len(shown) - len(lines)} more"] * (len(shown) > len(lines)))
 
 
