@@ -1,6 +1,5 @@
 """Reduces a loop nest to the plain problem that the tile solver takes."""
 
-import functools
 import itertools
 import math
 from collections import Counter, defaultdict
@@ -92,8 +91,7 @@ def describe(
     for sweep in sweeps:
         everywhere = set(walk.unguarded_nodes(sweep.expressions))
         own = parts if len(sweep.axes) == len(axes) else ()
-        body = walk.postorder(sweep.expressions, functools.partial(_operands_outside, own))
-        body = [node for node in body if node not in own]
+        body = _body(sweep.expressions, own)
         stores = [
             access(s.target, s.address, "result" if s.reducer else "write", False) for s in sweep.statements
         ]
@@ -103,7 +101,9 @@ def describe(
                 axes=_numbers(sweep.axes),
                 itemsize=dtype.itemsize,
                 dtype=dtype.name,
-                work=sum(walk.node_work(node) * _share(node, sweep) for node in body),
+                work=sum(
+                    walk.node_work(node) * _share(node, sweep) for node in _usual_body(sweep, own) or body
+                ),
                 accesses=(*reads(body, everywhere), *stores),
                 reductions=tuple(_reduction(s, own) for s in sweep.statements if s.reducer),
                 factors=tuple(
@@ -145,6 +145,18 @@ def describe(
         open=frozenset(_numbers(filter(is_open, axes))),
     )
     return problem, names
+
+
+def _usual_body(sweep: Sweep, factors: Collection[Expr]) -> list[Expr] | None:
+    """Of a contraction that seldom has another."""
+    if not factors or (switch := walk.switch_of(sweep.expressions)) is None:
+        return None
+    return _body(walk.switched(sweep.expressions, switch, holds=False), factors)
+
+
+def _body(values: Sequence[Expr], factors: Collection[Expr]) -> list[Expr]:
+    found = walk.postorder(values, lambda node: () if node in factors else node.operands)
+    return [node for node in found if node not in factors]
 
 
 def _looped(access: tiling.Access, read: Read) -> tiling.Access:
@@ -206,10 +218,6 @@ def is_constant(values: Sequence[Expr], fixed: Collection[Tensor]) -> bool:
     moves = any(index.has_parameters or varies(index) for node in nodes for index in node.affines)
     moves = moves or any(is_open(axis) for value in values for axis in value.iters)
     return bool(read) and all(tensor in fixed for tensor in read) and not moves
-
-
-def _operands_outside(leaves: Collection[Expr], node: Expr) -> tuple[Expr, ...]:
-    return () if node in leaves else node.operands
 
 
 def _numbers(axes: Iterable[Iter]) -> tuple[int, ...]:

@@ -209,7 +209,8 @@ class _Inliner:
         return self._inlined(reader, [value], reader.domain)[0]
 
     def _buffer(self, tensor: Tensor) -> Tensor:
-        return self.buffers.setdefault(tensor, buffer(tensor.size, tensor.dtype, tensor.origin))
+        size = self.layouts[tensor].room if tensor in self.layouts else 0
+        return self.buffers.setdefault(tensor, buffer(size or tensor.size, tensor.dtype, tensor.origin))
 
     def _address(self, tensor: Tensor, index: Sequence[Affine]) -> Affine:
         if tensor not in self.layouts and index == own_point(tensor.shape):

@@ -5,7 +5,8 @@ on: such an axis is long, needs no halo, and is the one that a convolution's acc
 temporaries keep the windowed axes, and all that correspond to them, outside their other axes. A chain
 of convolutions then converts only where it meets an argument.
 
-Any other temporary is dense, unless writing it so and reading it back would each be a transposition.
+Any other temporary is dense, unless writing it so and reading it back would each be a transposition, or a
+loop steps across its long rows.
 """
 
 import functools
@@ -22,6 +23,7 @@ from akgpy.ir.extents import Open, live
 from akgpy.ir.graph import Compute, Graph, Tensor, row_major
 from akgpy.rewrite.mapping import through_views
 from akgpy.tiling.machine import Machine
+from akgpy.tiling.problem import ceil_div
 
 #: Stands for a stride that only a call gives, as its powers do for those further out. It is so large that an
 #: address can be taken apart again, and it is no multiple of a page.
@@ -30,6 +32,7 @@ PITCH = 2**80 + 16
 Pitches = tuple[Affine, ...]  # the k-th power of ``PITCH`` stands for the product of the first k
 
 
+_LONG_ROW = 8  # cache lines
 _PHASES = 2  # so few places after the last windowed axis are no channels
 
 
@@ -37,6 +40,7 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]  # in elements
     offset: Affine = Affine()
     pitches: Pitches = ()
+    room: int = 0  # the elements that a temporary with gaps takes
 
 
 def open_layouts(graph: Graph) -> Iterator[tuple[int, Layout]]:
@@ -63,9 +67,26 @@ def temporary_layouts(
 ) -> dict[Tensor, Layout]:
     """Layouts for the temporaries that are better not dense in the order of their axes."""
     temporaries = {t for t in stored.difference(results) if isinstance(t.definition, Compute)}
-    return dict(_unturned(graph, stored, temporaries, given)) | dict(
-        _channels_last(graph, temporaries, machine)
-    )
+    return {
+        **dict(_unturned(graph, stored, temporaries, given)),
+        **dict(_channels_last(graph, temporaries, machine)),
+        **dict(_read_by_loops(graph, temporaries, machine)),
+    }
+
+
+def _read_by_loops(
+    graph: Graph, temporaries: Collection[Tensor], machine: Machine
+) -> Iterator[tuple[Tensor, Layout]]:
+    """These keep their order. Long rows that a loop steps across lie an odd number of lines apart, or else
+    they would all fall into a few sets of a cache.
+    """
+    reads = (read for tensor in graph.tensors if tensor.has_loop for read in tensor.reads if read.counters)
+    for read in (read for read in reads if read.tensor in temporaries and read.tensor.ndim > 1):
+        *outer, row = read.tensor.shape
+        line = max(1, machine.line // read.dtype.itemsize)
+        if row >= _LONG_ROW * line and not walk.is_gathered(read):
+            row = (ceil_div(row, line) | 1) * line
+        yield read.tensor, Layout(row_major([*outer, row]), room=math.prod(outer) * row)
 
 
 def with_innermost(tensor: Tensor, inner: Sequence[int]) -> Layout:

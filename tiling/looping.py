@@ -12,36 +12,40 @@ from akgpy.tiling.plan import RegisterTile
 from akgpy.tiling.problem import Access, Box, Problem, Sweep, ceil_div, points, power_of_two_above
 
 _UNROLLED_INSTRUCTIONS = 240  # of one term; more only costs compile time
+_NARROW = 4  # vectors; so few leave registers for several rows, where those share what they load
 _LINES_IN_FLIGHT = 10  # that a core can await at once
 
 
-def looping_tiles(sweep: Sweep, extents: Box, machine: Machine, limits: Box) -> Iterator[RegisterTile]:
-    """One for each choice of lanes. Their cost is that of the loops and of all the sweep's other work."""
+def looping_tiles(sweep: Sweep, extents: Box, machine: Machine, divided: Box) -> Iterator[RegisterTile]:
+    """Each step divides the axis's size in ``divided``, which is 0 where any step will do."""
     assert sweep.loops is not None
     stores = [access for access in sweep.accesses if access.role != "read"]
     free = [a for a in sweep.axes if a not in sweep.ordered | sweep.loops.ragged]
+    unrolled = sweep.work - sweep.loops.work
+    unrolled += sum(work for axes, work, _ in sweep.loops.parts if not axes.isdisjoint(free))
+    needed = 2 if sweep.loops.ragged else 3  # a sum, its term, and what several rows share
+    most = machine.registers // needed // (sweep.loops.sums + len(sweep.reductions))
+    most = max(1, min(most, int(_UNROLLED_INSTRUCTIONS / max(unrolled, 1))))
     for lane in [None, *(a for a in reversed(free) if all(s.strides[a] is not None for s in stores))]:
-        steps, lanes = [1] * len(extents), 1
-        if lane is not None:
-            lanes = min(machine.lanes(sweep.itemsize), power_of_two_above(extents[lane]), limits[lane])
-        order = sorted(sweep.axes, key=lambda axis: (axis in free, axis == lane))
-        room = max(1, machine.registers // 2 // (sweep.loops.sums + len(sweep.reductions)))
-        for axis in order[::-1][: len(free)]:
-            unit = lanes if axis == lane else 1
-            own = sum(work for axes, work, _ in sweep.loops.parts if axis in axes) * points(
-                _copies(tuple(steps), lane, lanes), sweep.axes
-            )
-            most = max(1, min(room, int(_UNROLLED_INSTRUCTIONS / max(own, 1))))
-            copies = _even(ceil_div(extents[axis], unit), most)
-            if copies * unit < extents[axis] and limits[axis] < extents[axis]:
-                copies = min(1 << copies.bit_length() - 1, limits[axis] // unit)
-            steps[axis], room = copies * unit, room // copies
-        cost = _cost(sweep, extents, tuple(steps), lane, lanes)
-        yield RegisterTile(tuple(order), tuple(steps), lane, lanes, None, cost)
+        lanes = 1 if lane is None else min(machine.lanes(sweep.itemsize), power_of_two_above(extents[lane]))
+        lanes = 1 if lane is None else math.gcd(lanes, divided[lane])
+        order = (*(a for a in sweep.axes if a not in free), *sorted(free, key=lambda axis: axis == lane))
+        for widest in dict.fromkeys((most, min(most, _NARROW))):
+            steps, room = [1] * len(extents), most
+            for axis in order[::-1][: len(free)]:
+                unit = lanes if axis == lane else 1
+                copies = _pieces(
+                    ceil_div(extents[axis], unit), widest if axis == lane else room, divided[axis] // unit
+                )
+                steps[axis], room = copies * unit, room // copies
+            cost = _cost(sweep, extents, tuple(steps), lane, lanes)
+            yield RegisterTile(order, tuple(steps), lane, lanes, None, cost)
 
 
-def _even(count: int, most: int) -> int:
+def _pieces(count: int, most: int, divided: int) -> int:
     """The size of the fewest equal pieces of ``count`` that are at most ``most``."""
+    if divided:
+        return next(size for size in range(min(most, count), 0, -1) if divided % size == 0)
     return ceil_div(count, ceil_div(count, most))
 
 
@@ -55,10 +59,7 @@ def _cost(sweep: Sweep, extents: Box, steps: Box, lane: int | None, lanes: int) 
     tiles, copies = tuple(map(ceil_div, extents, steps)), _copies(extents, lane, lanes)
     parts = [(axes, work * trips) for axes, work, trips in sweep.loops.parts]
     parts.append((frozenset(sweep.axes), sweep.work - sweep.loops.work + len(sweep.reductions)))
-    parts += [
-        (access.axes, access.cost(lane, lanes) * (1 if access.trips is None else access.trips))
-        for access in sweep.accesses
-    ]
+    parts += [(a.axes, a.cost(lane, lanes) * (1 if a.trips is None else a.trips)) for a in sweep.accesses]
     total = sum(
         work * math.prod((copies if a in axes else tiles)[a] for a in sweep.axes) for axes, work in parts
     )

@@ -20,12 +20,13 @@ def register_tile(
     sweep: Sweep, extents: Box, machine: Machine, within: Box | None = None, limits: Box = ()
 ) -> RegisterTile:
     """The cheapest way through a sweep. Its steps divide the tile ``within``, or are at most ``limits``."""
+    if sweep.loops:
+        divided = limits or tuple(size * (size < n) for size, n in zip(within or extents, extents, strict=True))
+        return min(looping_tiles(sweep, extents, machine, divided), key=lambda tile: tile.cost)
     limits = limits or tuple(
         1 << 30 if within is None or within[axis] >= extent else within[axis] & -within[axis]
         for axis, extent in enumerate(extents)
     )
-    if sweep.loops and (sweep.loops.ragged or 2 * sweep.loops.work > sweep.work):
-        return min(looping_tiles(sweep, extents, machine, limits), key=lambda tile: tile.cost)
     stores = [access for access in sweep.accesses if access.role != "read"]
     free = [a for a in sweep.axes if a not in sweep.ordered and all(s.strides[a] is not None for s in stores)]
     contiguous = [axis for axis in free if any(a.strides[axis] in (1, -1) for a in sweep.accesses)]
@@ -63,7 +64,7 @@ def _candidate(
         if lane is not None and across is not None and access.is_crossed(lane, across):
             body += crossed_cost
         elif access.role != "result":
-            body += access.cost(lane, lanes) * (1 if access.trips is None else access.trips)
+            body += access.cost(lane, lanes)
 
     inner = [axis for axis in (across, lane) if axis is not None]
     if lanes > 1 and across is None and not sweep.ordered:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tvm import tirx
@@ -47,7 +47,14 @@ def emit_pass(frame: Frame, step: Pass) -> None:
         )
         spans[axis] = _Span(step.origins[axis], bounds[-1].constant, size)
     frame.lookahead = step.lookahead
-    _Emitter(frame, _expanded(step)).level(0, spans)
+    values = _expressions(step)
+    if (switch := walk.switch_of(values)) is None:
+        _Emitter(frame, _with_expressions(step, values)).level(0, spans)
+        return
+    is_set = Points(frame, {}, None, Active(1, 1)).value(*mathlib.expand([switch])).tir
+    for holds, condition in ((True, is_set), (False, tirx.Not(is_set))):
+        with frame.builder.when(condition):
+            _Emitter(frame, _with_expressions(step, walk.switched(values, switch, holds=holds))).level(0, spans)
 
 
 def _expressions(step: Pass) -> list[Expr]:
@@ -55,9 +62,9 @@ def _expressions(step: Pass) -> list[Expr]:
     return [*step.shared, *stored, *(x for how in step.accumulations for x in how.values)]
 
 
-def _expanded(step: Pass) -> Pass:
-    """The pass with its mathematical functions spelled out in arithmetic."""
-    new = iter(mathlib.expand(_expressions(step)))
+def _with_expressions(step: Pass, values: Sequence[Expr]) -> Pass:
+    """The pass with these, and their mathematical functions spelled out in arithmetic."""
+    new = iter(mathlib.expand(values))
     return replace(
         step,
         shared=tuple(next(new) for _ in step.shared),

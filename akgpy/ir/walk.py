@@ -189,6 +189,16 @@ def unguarded_nodes(roots: Iterable[Expr]) -> list[Expr]:
     return [node for node in found if not node.counters]
 
 
+def switch_of(roots: Iterable[Expr]) -> Expr | None:
+    """The first condition that is seldom true, and is the same at all points. Code for a tile tests it once."""
+    choices = (node for node in unguarded_nodes(roots) if isinstance(node, Select) and node.rare and node.iters)
+    return next((node.args[0] for node in choices if not node.args[0].iters), None)
+
+
+def switched(roots: Sequence[Expr], condition: Expr, *, holds: bool) -> tuple[Expr, ...]:
+    return exchange(roots, {condition: expr.const(holds, condition.dtype)})
+
+
 def always_needed(node: Expr) -> Sequence[Expr]:
     """What code computes ahead of a node: not the sides of its branches, nor what changes in its loop."""
     if isinstance(node, Guard):

@@ -11,6 +11,7 @@ from akgpy.rewrite.checks import add_checks
 from akgpy.rewrite.cleanup import clean_up
 from akgpy.rewrite.complex_pairs import split_complex
 from akgpy.rewrite.derivation import derive
+from akgpy.rewrite.distances import expand_distances
 from akgpy.rewrite.halves import widen_halves
 from akgpy.rewrite.options import Mode, Search
 from akgpy.rewrite.pricing import Predict, Pricer
@@ -20,7 +21,7 @@ from akgpy.rewrite.unrolling import unroll_windows
 from akgpy.tiling.machine import Machine
 
 _Rewritten = tuple[Graph, Sequence[Finding]]
-_BASIC: tuple[Callable[[Graph, Pricer], _Rewritten], ...] = (reorder_chains,)
+_BASIC: tuple[Callable[[Graph, Pricer], _Rewritten], ...] = (reorder_chains, expand_distances)
 
 
 def prepare(

@@ -22,7 +22,7 @@ from akgpy.tiling.problem import ceil_div
 
 _TERMS_AHEAD = 16  # of a panel that is used only once
 _PANEL_LEAD = 8  # terms
-_GATHERS_AHEAD = 16  # terms of a loop
+_GATHERS_AHEAD = 32  # terms of a loop
 _FEWEST_TERMS = 32  # beside fewer, prefetching the results costs more than it hides
 
 
