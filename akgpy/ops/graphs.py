@@ -5,7 +5,7 @@ edge's ends is a gather, which fusion does not store. ``Edges.fold`` brings such
 a loop over each node's edges if they are sorted into ``Rows``, and otherwise by a scatter.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,19 +27,28 @@ _MOST_STEPS = 64  # in spelling out one product
 class Rows:
     """Compressed sparse rows: node ``i`` has the edges ``order[pointers[i]:pointers[i + 1]]``."""
 
-    def __init__(self, pointers: Tensor, order: Tensor | None, known: Mapping[Tensor, Tensor]) -> None:
-        """Without an ``order`` the edges are sorted already. ``known`` has some tensors' sorted forms."""
-        self.pointers, self._order, self._sorted = pointers, order, dict(known)
-        self._derived = set(known)
+    def __init__(
+        self, pointers: Tensor, order: Tensor | None, known: Callable[[Tensor], Tensor | None] = lambda _: None
+    ) -> None:
+        """Without an ``order`` the edges are sorted already. ``known`` gives some tensors' sorted forms."""
+        self.pointers, self._order, self._known = pointers, order, known
+        self._sorted: dict[Tensor, Tensor] = {}
+        self._derived: set[Tensor] = set()
 
     def sorted(self, x: Tensor) -> Tensor:
         """``x[order]``. What follows from the known tensors is computed in that order in the first place."""
         if self._order is None:
             return x
-        for tensor in walk.postorder([x], lambda t: () if t in self._sorted else _per_edge_operands(t)):
+        for tensor in walk.postorder([x], self._unsorted_parts):
             if tensor not in self._sorted:
                 self._sorted[tensor] = self._permuted(tensor, self._order)
         return self._sorted[x]
+
+    def _unsorted_parts(self, x: Tensor) -> list[Tensor]:
+        if x not in self._sorted and (given := self._known(x)) is not None:
+            self._sorted[x] = given
+            self._derived.add(x)
+        return [] if x in self._sorted else _per_edge_operands(x)
 
     def _permuted(self, x: Tensor, order: Tensor) -> Tensor:
         place = _unchecked(order[affine(x.axes[0])], order.size)
@@ -62,12 +71,7 @@ class Rows:
                 def looked_up(atom: Loaded) -> Affine:
                     return node if atom.value is target and atom.extent == nodes else affine(atom)
 
-                def at_node(old: Expr, _: tuple[Expr, ...], index: tuple[Affine, ...]) -> Expr | None:
-                    if not isinstance(old, Read):
-                        return None
-                    return expr.read(old.tensor, [at.replace({}, looked_up) for at in index])
-
-                return walk.transform([message], at_node, {edge: e})[0]
+                return with_lookups(walk.substitute([message], {edge: e})[0], looked_up)
 
             return expr.loop(primitive, self.pointers[node], self.pointers[node + 1], edge.extent, term)
 
@@ -194,7 +198,7 @@ def leading(x: Tensor, rank: int) -> Tensor:
     return reshape(x, x.shape + (1,) * (rank - x.ndim))
 
 
-def spelt_product(value: Expr) -> Expr:
+def spelt_product(value: Expr, opens: Callable[[Read], bool] = lambda _: True) -> Expr:
     """``value`` with the formulas of those of its factors that are products, quotients, views or gathers."""
     steps = iter(range(_MOST_STEPS))
 
@@ -204,17 +208,24 @@ def spelt_product(value: Expr) -> Expr:
         if is_product(node):
             assert isinstance(node, Apply)
             return expr.reapply(node, tuple(map(spelt, node.args)))
-        if (
-            not isinstance(node, Read)
-            or node.operands
-            or not isinstance(how := node.tensor.definition, Compute)
-        ):
+        if not isinstance(node, Read) or node.operands or not opens(node):
             return node
-        if how.reducer or not (is_product(how.values[0]) or isinstance(how.values[0], Read | Const)):
+        if not isinstance(how := node.tensor.definition, Compute) or how.reducer:
+            return node
+        if not is_product(how.values[0]) and not isinstance(how.values[0], Read | Const):
             return node
         return spelt(*walk.substitute(how.values, dict(zip(node.tensor.axes, node.affines, strict=True))))
 
     return spelt(value)
+
+
+def with_lookups(value: Expr, new: Callable[[Loaded], Affine]) -> Expr:
+    """``value`` with other subscripts in the place of its loaded ones."""
+
+    def changed(node: Expr, args: tuple[Expr, ...], index: tuple[Affine, ...]) -> Expr:
+        return walk.rebuild(node, args, tuple(at.replace({}, new) for at in index))
+
+    return walk.transform([value], changed)[0]
 
 
 def is_product(value: Expr) -> bool:

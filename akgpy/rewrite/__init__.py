@@ -12,6 +12,7 @@ from akgpy.rewrite.cleanup import clean_up
 from akgpy.rewrite.complex_pairs import split_complex
 from akgpy.rewrite.derivation import derive
 from akgpy.rewrite.distances import expand_distances
+from akgpy.rewrite.graphs import choose_graph_forms, sort_edges
 from akgpy.rewrite.halves import widen_halves
 from akgpy.rewrite.options import Mode, Search
 from akgpy.rewrite.pricing import Predict, Pricer
@@ -37,7 +38,8 @@ def prepare(
         machine, lambda part, fixed: predict(_finished(part), fixed), [graph.inputs[k] for k in constants]
     )
     findings: list[Finding] = []
-    for rewrite in _BASIC if mode != "none" else ():
+    has_graph_rules = not isinstance(mode, Search) or "graphs" not in mode.without
+    for rewrite in (sort_edges, choose_graph_forms) * has_graph_rules + _BASIC if mode != "none" else ():
         graph, found = rewrite(graph, pricer)
         findings += found
     if isinstance(mode, Search):

@@ -106,7 +106,7 @@ def _prepared(mirror: Mirror, graph: Adjacency, path: Path) -> TracedGraph:
             for name, array in real._arrays.items()
         }
         known = {parts[name]: parts[f"sorted_{name}"] for name in ("sources", "targets") if "order" in parts}
-        rows = graphs.Rows(parts["pointers"], parts.get("order"), known)
+        rows = graphs.Rows(parts["pointers"], parts.get("order"), known.get)
         return graphs.Edges(parts["sources"], parts["targets"], real.shape, rows), parts
 
     def with_self_loops() -> tuple[graphs.Edges, Tensor]:
