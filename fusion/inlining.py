@@ -1,5 +1,7 @@
 """From a graph to statements: one for each stored tensor, with everything else inlined into it."""
 
+import itertools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -17,12 +19,13 @@ from akgpy.ir.affine import Affine, Iter, Quotient, dot
 from akgpy.ir.dtypes import Array
 from akgpy.ir.expr import Expr, Read
 from akgpy.ir.extents import is_open
-from akgpy.ir.graph import Compute, Data, Graph, Scatter, Shape, Tensor, own_point, row_major
+from akgpy.ir.graph import Compute, Data, Graph, Scatter, Shape, Tensor, own_point, reachable, row_major
 from akgpy.ir.statements import Statement, buffer
 from akgpy.tiling.machine import Machine
 
 #: A longer expression is cut, which bounds the time that inlining and compiling one statement take.
 _MOST_NODES = 200
+_MOST_RECHECKED = 4096
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machi
         inputs = {t: by_position[k] for k, t in enumerate(graph.inputs) if k in by_position}
         graph, turned = with_turned_factors(graph, {graph.inputs[k] for k in given.constants}, inputs, machine)
         graph, by_position = with_results_in_place(graph, by_position)
-    graph, kept = _with_own_results(graph, deferred)
+    graph, kept = _with_own_results(graph, given.constants, deferred)
     witnesses = [check.witness for check in graph.checks]
     results = [*witnesses, *kept, *graph.outputs, *(new for _, new in graph.updates), *turned]
     constants = {t: t.definition.array for t in graph.tensors if isinstance(t.definition, Data)}
@@ -116,10 +119,12 @@ def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machi
             needed.update(read.tensor for read in statement.reads)
     statements.reverse()
     fixed = {buffers[t] for t in known}
-    for s in statements:
-        varies = s.target in arguments or s.target in alone or any(map(is_open, s.axes))
-        if not varies and is_constant(s.expressions, fixed):
-            fixed.add(s.target)
+    each_call = {*arguments, *(buffers[t] for t in witnesses), *(alone if machine.staging else ())}
+    for target, group in itertools.groupby(statements, lambda s: s.target):  # a scatter follows its base
+        own = list(group)
+        varies = target in each_call or any(is_open(axis) for s in own for axis in s.axes)
+        if not varies and is_constant([value for s in own for value in s.expressions], fixed):
+            fixed.add(target)
     return Inlined(
         tuple(statements),
         arguments,
@@ -136,9 +141,16 @@ def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machi
     )
 
 
-def _with_own_results(graph: Graph, deferred: Collection[int]) -> tuple[Graph, list[Tensor]]:
+def _with_own_results(
+    graph: Graph, constants: Collection[int], deferred: Collection[int]
+) -> tuple[Graph, list[Tensor]]:
     """``graph`` with a tensor of its own for each result, and the temporaries of the deferred updates."""
     taken = {t for t in graph.tensors if t.definition is None or isinstance(t.definition, Data)}
+    varying = {t for k, t in enumerate(graph.inputs) if k not in constants}
+    for check in graph.checks:  # a call only copies the verdict on constant subscripts
+        is_long = math.prod(axis.extent for axis in check.witness.domain) > _MOST_RECHECKED
+        if is_long and varying.isdisjoint(reachable([check.witness])):
+            taken.add(check.witness)
 
     def own(tensor: Tensor) -> Tensor:
         if tensor in taken:

@@ -60,7 +60,9 @@ def stored_tensors(
     cones = _cones(graph, stored)
     fixed = set(constants)
     for tensor in graph.tensors:
-        if tensor.operands and fixed.issuperset(tensor.operands) and tensor not in results:
+        given = [x for x in tensor.operands if x.operands or not isinstance(x.definition, Compute)]
+        operands = given if isinstance(tensor.definition, Scatter) else tensor.operands
+        if operands and fixed.issuperset(operands) and tensor not in results:
             if graph.symbols is not None and tensor.is_open:
                 continue
             fixed.add(tensor)

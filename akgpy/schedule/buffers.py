@@ -32,16 +32,18 @@ def place_buffers(plan: FusionPlan, buffers: Mapping[Hashable, Buffers]) -> Plac
     arguments = plan.program.arguments
     kept: dict[Hashable, memory.Request] = {}
     arena: dict[Hashable, memory.Request] = {}
+    end = len(plan.setup + plan.groups)
     for step, group in enumerate(plan.setup + plan.groups):
         for part in group.nests:
             own = buffers[part]
             for tensor in (tensor for tensor in own.outside if tensor not in arguments):
-                if tensor in plan.program.fixed:
-                    kept[tensor] = memory.Request(tensor.nbytes, 0, 0)
+                if tensor in plan.program.fixed:  # what only the setup reads gives way to later constants
+                    first = kept[tensor].first if tensor in kept else step
+                    kept[tensor] = memory.Request(tensor.nbytes, first, step if step < len(plan.setup) else end)
                 else:
                     first = arena[tensor].first if tensor in arena else step
                     arena[tensor] = memory.Request(tensor.nbytes, first, step)
-            kept |= {(part, t): memory.Request(nbytes, 0, 0) for t, nbytes in own.kept.items()}
+            kept |= {(part, t): memory.Request(nbytes, 0, end) for t, nbytes in own.kept.items()}
             arena |= {(part, t): memory.Request(nbytes, step, step) for t, nbytes in own.passing.items()}
 
     count = len(plan.graph.inputs) + len(plan.graph.outputs) + len(plan.program.constants)

@@ -23,9 +23,10 @@ from akgpy.ir import dtypes, expr
 from akgpy.ir.affine import Affine
 from akgpy.ir.dtypes import BOOL, INT64
 from akgpy.ir.expr import Expr
-from akgpy.ir.graph import Tensor
+from akgpy.ir.graph import Tensor, own_point
 from akgpy.ir.reducers import MIN, SUM, Fold
 from akgpy.ops import indexing, scans
+from akgpy.rewrite.mapping import through_views
 
 _COMBINERS = {"amax": "max", "amin": "min", "prod": "mul", "multiply": "mul"}
 _COMBINERS |= dict.fromkeys(("add", "sum", "mean"), "add")
@@ -51,7 +52,9 @@ def _index_select(_: Call, x: Tensor, dim: int, indices: Tensor) -> Tensor:
 
 
 def _along(x: Tensor, axis: int, indices: Tensor, index: Sequence[Affine]) -> tuple[Affine, ...]:
-    return (*index[:axis], expr.loaded(indices[tuple(index)], x.shape[axis]), *index[axis + 1 :])
+    """An index that is only repeated along an axis shows as such, so that whole rows move together."""
+    (position,) = through_views([indices[tuple(index)]])
+    return (*index[:axis], expr.loaded(position, x.shape[axis]), *index[axis + 1 :])
 
 
 @rule(aten.gather.default)
@@ -65,6 +68,19 @@ def _gather(_: Call, x: Tensor, dim: int, indices: Tensor, sparse_grad: bool = F
 def _combiner(x: Tensor, reduce: str | None) -> str | None:
     primitive = _COMBINERS[reduce] if reduce else None
     return {"add": "or", "mul": "and"}.get(primitive or "", primitive) if x.dtype == BOOL else primitive
+
+
+def _counts(x: Tensor, axis: int, indices: Tensor, start: int) -> Tensor:
+    """How often each element is met. It has an extent of 1 wherever the indices only repeat."""
+    varying = _along(x, axis, indices, own_point(indices.shape))[axis].iters()
+    repeats = [k != axis and i not in varying and i.extent == x.shape[k] for k, i in enumerate(indices.axes)]
+    shape, extents = (
+        [1 if same else n for n, same in zip(t.shape, repeats, strict=True)] for t in (x, indices)
+    )
+    one = expr.const(1, INT64)
+    return ops.scatter(
+        ops.full(shape, start, INT64), extents, lambda *i: (_along(x, axis, indices, i), one), "add"
+    )
 
 
 def _scattered(
@@ -83,7 +99,7 @@ def _scattered(
 
     if combiner is None:
         return written(x, source, None)
-    counts = written(ops.full(x.shape, include_self, INT64), converted(1, INT64), "add")
+    counts = _counts(x, axis, indices, include_self)
     if not include_self:
         (nothing,) = Fold(combiner).identity(x.dtype)
         x = ops.pointwise(lambda old, count: expr.where(count > 0, nothing, old), x, counts)

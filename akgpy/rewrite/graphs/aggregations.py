@@ -126,7 +126,7 @@ def aggregation(value: Expr) -> Aggregation | None:
 
 
 def scattered_axes(tensor: Tensor) -> tuple[int, Loaded, list[Iter]] | None:
-    """For a scatter of whole rows: the axis of its nodes, an edge's target, and the iterators of its subscripts.
+    """For a scatter of whole rows: the axis of its nodes, an edge's target, and its subscripts' iterators.
 
     The edge's iterator stands in the place of the target.
     """

@@ -180,6 +180,8 @@ def _per_node(
     edges = lookup.value.iters
     if not edges or not edges.isdisjoint(reduced) or any(value.iters & edges for value in named):
         return None
+    if not any(node in read.iters for read in walk.reads(named)):
+        return None
     free = dict.fromkeys(axis for value in named for axis in in_order(value))
     features = [axis for axis in free if axis != node and axis not in reduced]
 
