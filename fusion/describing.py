@@ -66,10 +66,12 @@ def describe(
     serial: Collection[Iter],
     *,
     typical: bool = False,
+    is_cached: bool = False,
 ) -> tuple[tiling.Problem, dict[Tensor, str]]:
     """The problem, and the name that each buffer has in it.
 
     With ``typical``, an axis that a subscript takes apart has the stride of most of its steps.
+    A machine that ``is_cached`` is told which rows of a scatter may lie anywhere.
     """
     names: dict[Tensor, str] = {}
 
@@ -95,6 +97,12 @@ def describe(
         stores = [
             access(s.target, s.address, "result" if s.reducer else "write", False) for s in sweep.statements
         ]
+        accesses = (*reads(body, everywhere), *stores)
+        if sweep.statements[0].scatters and is_cached:
+            addresses = [x.affines[0] for x in body if isinstance(x, Read)] + [
+                s.address for s in sweep.statements
+            ]
+            accesses = tuple(map(_looked_up, accesses, addresses))
         dtype = _computing_type(walk.nodes(sweep.expressions))
         described.append(
             tiling.Sweep(
@@ -104,7 +112,7 @@ def describe(
                 work=sum(
                     walk.node_work(node) * _share(node, sweep) for node in _usual_body(sweep, own) or body
                 ),
-                accesses=(*reads(body, everywhere), *stores),
+                accesses=accesses,
                 reductions=tuple(_reduction(s, own) for s in sweep.statements if s.reducer),
                 factors=tuple(
                     tiling.Factor(
@@ -161,6 +169,13 @@ def _body(values: Sequence[Expr], factors: Collection[Expr]) -> list[Expr]:
 
 def _looped(access: tiling.Access, read: Read) -> tiling.Access:
     return replace(access, trips=walk.trips(read), gathered=walk.is_gathered(read)) if read.counters else access
+
+
+def _looked_up(access: tiling.Access, address: Affine) -> tiling.Access:
+    """A scatter's rows come from anywhere in their tensors, as those of a loop do."""
+    reach = (k * atom.extent for atom, k in address.terms if isinstance(atom, Loaded) and atom.value.iters)
+    is_anywhere = access.trips is None and max(reach, default=0) >= access.size
+    return replace(access, trips=1, gathered=True) if is_anywhere else access
 
 
 def _loops(body: Sequence[Expr], sweep: Sweep) -> tiling.Loops | None:

@@ -148,7 +148,15 @@ def nest_of_sweeps(
     statements = tuple(statement for sweep in sweeps for statement in sweep.statements)
     whole, serial = _uncuttable(statements)
     problem, names = describe(
-        axes, sweeps, parts, exported, fixed, whole, serial, typical=bool(machine.threads)
+        axes,
+        sweeps,
+        parts,
+        exported,
+        fixed,
+        whole,
+        serial,
+        typical=bool(machine.threads),
+        is_cached=machine.staging is None,
     )
     local = {s.target: names[s.target] for s in statements if s.target not in exported}
     program = None

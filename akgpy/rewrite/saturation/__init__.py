@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 from akgpy.ir.graph import Graph
 from akgpy.rewrite.cleanup import clean_up
+from akgpy.rewrite.graphs.laws import LAWS as GRAPH_LAWS
 from akgpy.rewrite.mapping import replaced, results_of
 from akgpy.rewrite.options import Search
 from akgpy.rewrite.pricing import Pricer
@@ -24,7 +25,7 @@ from akgpy.rewrite.saturation.extraction import Extractor, Option
 from akgpy.rewrite.saturation.growth import Growth
 from akgpy.words import counted, duration
 
-LAWS = (*algebra.LAWS, *movement.LAWS)
+LAWS = (*algebra.LAWS, *movement.LAWS, *GRAPH_LAWS)
 _MOST_EGRAPHS = 4
 # The shares of the time that is left by which growing, pricing nodes and the integer program must end.
 _GROWING, _PRICING, _SOLVING = 0.2, 0.5, 0.7
