@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import akgpy
-from akgpy import gnn, rewrite
+from akgpy import gnn
 from akgpy.ir.graph import Graph, Scatter
 from akgpy.ir.interpreter import interpret
-from akgpy.rewrite.graphs import rules
+from akgpy.rewrite.graphs import choosing, rules
 from akgpy.rewrite.mapping import replaced
 from graph_checks import random_edges, small_integers
 
@@ -159,18 +159,17 @@ def scores(edges, x, w):
     ("function", "shape", "rule"),
     [
         (lambda edges, x, w: gnn.sage(edges, x, w, -w), (48, 4), "multiply, then aggregate"),
-        (lambda _, x, w: gnn.sage(random_edges(3000, 60000), x, w, -w), (48, 4), "merge siblings"),
+        (lambda _, x, w: gnn.sage(random_edges(3000, 60000), x, w, -w), (400, 4), "merge siblings"),
         (lambda _, x, w: gnn.gcn(random_edges(3000, 60000), x, w), (4, 200), "aggregate, then multiply"),
         (scores, (48, 16), "compute per node"),
     ],
 )
 def test_the_egraph_finds_the_rules_by_itself_unless_it_is_without_them(function, shape, rule, monkeypatch):
-    monkeypatch.setattr(rewrite, "choose_graph_forms", lambda graph, _: (graph, []))
+    monkeypatch.setattr(choosing, "_MOST_ROUNDS", 0)
     used, plan = planned(function, (3000, shape[0]), shape, mode=akgpy.Search(without=["derivations"]))
     assert rule in used
     if function is scores:  # (x w) a is x (w a)
         assert all(t.shape != (3000, 16) for t in plan.graph.tensors)
-    monkeypatch.undo()
     used, plain = planned(
         function, (3000, shape[0]), shape, mode=akgpy.Search(without=["derivations", "graphs"])
     )
