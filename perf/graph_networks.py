@@ -144,7 +144,9 @@ def check(name, got, expected):
 def show_search(name, program):
     findings = program._dense.plan.findings
     sizes = [f"{found.states} states of {found.method}" for found in findings if isinstance(found, Effort)]
-    rules = dict.fromkeys(step.rule for found in findings if isinstance(found, Derivation) for step in found.steps)
+    rules = dict.fromkeys(
+        step.rule for found in findings if isinstance(found, Derivation) for step in found.steps
+    )
     print(f"    {name}: {'; '.join([*sizes, *rules]) or 'no change'}")
     return {"sizes": sizes, "rules": list(rules)}
 

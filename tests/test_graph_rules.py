@@ -158,8 +158,8 @@ def scores(edges, x, w):
 @pytest.mark.parametrize(
     ("function", "shape", "rule"),
     [
-        (lambda edges, x, w: gnn.sage(edges, x, w, -w), (48, 4), "multiply, then aggregate"),
-        (lambda _, x, w: gnn.sage(random_edges(3000, 60000), x, w, -w), (400, 4), "merge siblings"),
+        (lambda edges, x, w: gnn.sage(edges, x, w, w * w), (48, 4), "multiply, then aggregate"),
+        (lambda _, x, w: gnn.sage(random_edges(3000, 60000), x, w, w * w), (400, 4), "merge siblings"),
         (lambda _, x, w: gnn.gcn(random_edges(3000, 60000), x, w), (4, 200), "aggregate, then multiply"),
         (scores, (48, 16), "compute per node"),
     ],

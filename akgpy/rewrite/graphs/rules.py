@@ -4,6 +4,7 @@ They only regroup sums and products, or compute one value in another place. A ma
 moves through it. Nor does a bias move through a sum: it is no factor.
 """
 
+import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from akgpy import ops
@@ -77,9 +78,7 @@ def source_scalings_out(tensor: Tensor) -> Tensor | None:
         return None
     term = Ratio.of(found.term)
     for source in _lookups([term.value]):
-        own, rest = term.split(
-            lambda x, source=source: _depends_only_on(x, source) and found.node not in x.iters
-        )
+        own, rest = term.split(functools.partial(_depends_only_on, source, found.node))
         if len(own) > 1 and (row := _per_node([own.value])) is not None:
             return _whole(tensor, found.of((rest * row).value))
     return None
@@ -142,9 +141,7 @@ def _with_node_products(term: Ratio) -> Ratio:
             whole *= factor
             continue
         node = fresh(lookups[0].extent)
-        parts = Ratio.of(
-            with_lookups(factor, lambda atom, node=node, own=lookups[0]: affine(node if atom == own else atom))
-        )
+        parts = Ratio.of(_named(factor, lookups[0], node))
         back = {node: affine(lookups[0])}
         whole *= Ratio(walk.substitute(parts.factors, back), walk.substitute(parts.divisors, back))
     return whole
@@ -160,12 +157,10 @@ def _named(value: Expr, lookup: Loaded, node: Iter) -> Expr:
     return with_lookups(value, lambda atom: affine(node if atom == lookup else atom))
 
 
-def _depends_only_on(value: Expr, lookup: Loaded) -> bool:
+def _depends_only_on(source: Loaded, target: Iter, value: Expr) -> bool:
     """Whether it knows nothing else of an edge."""
-    return (
-        _lookups([value]) == [lookup]
-        and not _named(value, lookup, fresh(lookup.extent)).iters & lookup.value.iters
-    )
+    others = _named(value, source, fresh(source.extent)).iters
+    return _lookups([value]) == [source] and others.isdisjoint({target, *source.value.iters})
 
 
 def _per_node(
