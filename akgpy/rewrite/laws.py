@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 from akgpy.ir.graph import Tensor
 
+#: A tensor with more than so many times the points of any that was matched is not worth a place.
+MOST_GROWTH = 4
 #: Whether a tensor depends only on constants.
 IsFixed = Callable[[Tensor], bool]
 

@@ -2,7 +2,7 @@
 
 ``egraph`` holds many equal forms of a graph at once, and in ``matching`` egglog finds patterns among them.
 ``growth`` applies the laws in ``algebra``, ``movement`` and ``siblings``. ``costs`` prices each node, and
-``extraction`` chooses nodes, greedily and by an integer program. ``changes`` keeps those parts of a choice that
+``extraction`` chooses nodes, greedily and by integer programs (``refining``). ``changes`` keeps the parts that
 the fusion pass confirms. While that gains something, the result starts a new and smaller e-graph.
 """
 
@@ -21,14 +21,15 @@ from akgpy.rewrite.saturation import algebra, movement
 from akgpy.rewrite.saturation.changes import Change, Judge, derivation
 from akgpy.rewrite.saturation.costs import node_costs
 from akgpy.rewrite.saturation.egraph import EGraph, Node
-from akgpy.rewrite.saturation.extraction import Extractor, Option
+from akgpy.rewrite.saturation.extraction import Extractor, Option, cost_of
 from akgpy.rewrite.saturation.growth import Growth
+from akgpy.rewrite.saturation.refining import refined
 from akgpy.words import counted, duration
 
 LAWS = (*algebra.LAWS, *movement.LAWS, *GRAPH_LAWS)
-_MOST_EGRAPHS = 4
+_MOST_EGRAPHS, _MOST_SOLVING_SECONDS = 4, 3
 # The shares of the time that is left by which growing, pricing nodes and the integer program must end.
-_GROWING, _PRICING, _SOLVING = 0.2, 0.5, 0.7
+_GROWING, _PRICING, _SOLVING = 0.3, 0.55, 0.75
 
 
 def saturate(graph: Graph, pricer: Pricer, search: Search, deadline: float) -> tuple[Graph, list[Finding]]:
@@ -69,14 +70,11 @@ def _extracted(
         option = Option(node.number, frozenset(map(egraph.leader, node.operands)), cost)
         options.setdefault(egraph.leader(node.home), []).append(option)
     roots = dict.fromkeys(egraph.leader(egraph.written[tensor].home) for tensor in results_of(graph))
-    extractor, judge = Extractor(options, roots), Judge(graph, egraph, costs)
     uses = Counter(egraph.leader(x) for node in egraph.written.values() for x in node.operands)
-    greedy = extractor.greedy(uses)
-    optimal, is_proved = extractor.optimal(solving - time.monotonic())
-    choices = {"greedy extraction": greedy}
-    if optimal is not None:
-        choices["the ILP" if is_proved else "the unfinished ILP"] = optimal
-    ordered = sorted(choices, key=lambda name: sum(option.cost for option in choices[name].values()))
+    greedy, judge = Extractor(options, roots).greedy(uses), Judge(graph, egraph, costs)
+    optimal, is_proved = refined(options, roots, greedy, min(solving, time.monotonic() + _MOST_SOLVING_SECONDS))
+    choices = {"greedy extraction": greedy, "the ILP" if is_proved else "the unfinished ILP": optimal}
+    ordered = sorted(choices, key=lambda name: cost_of(choices[name]))
     kept = {name: judge.paying(choices[name], deadline) for name in ordered}
     gains = {name: sum(change.before - change.after for change in kept[name]) for name in choices}
     compared = " and ".join(f"{name} gains {duration(gain)}" for name, gain in gains.items())

@@ -11,7 +11,7 @@ from akgpy.ir import walk
 from akgpy.ir.affine import Iter, affine
 from akgpy.ir.expr import Apply, Const, Expr, Read
 from akgpy.ir.graph import Tensor, own_point
-from akgpy.rewrite.laws import IsFixed, Law, pattern
+from akgpy.rewrite.laws import MOST_GROWTH, IsFixed, Law, pattern
 from akgpy.rewrite.products import Product, as_quotient, defined, factors_of, points, product_at, stored
 
 _MOST_FACTORS, _MOST_SUMMED = 5, 5
@@ -66,6 +66,7 @@ def _reassociate(tensor: Tensor, is_fixed: IsFixed) -> Iterator[Tensor]:
         return
     inner = opened(found[1])
     factors, summed = (*found[0], *inner.factors, *found[2]), (*found[3], *inner.summed)
+    most = MOST_GROWTH * max(points(x.domain) for x in (tensor, found[1].tensor))
     if len(factors) == 1:
         yield defined(tensor.shape, tensor.axes, factors[0], summed)
     for flags in itertools.product((0, 1), repeat=len(factors) - 1) if len(factors) <= _MOST_FACTORS else ():
@@ -75,8 +76,10 @@ def _reassociate(tensor: Tensor, is_fixed: IsFixed) -> Iterator[Tensor]:
             len(side) > 1 and (points(span) < tensor.size or _is_constant(side, is_fixed))
             for side, span in zip(sides, spans, strict=True)
         )
-        if sides[1] and (summed or saves):
-            own = [spans[k].intersection(summed) - spans[1 - k] for k in (0, 1)]
+        own = [spans[k].intersection(summed) - spans[1 - k] for k in (0, 1)]
+        grown = [points(x) for x, side in zip(spans, sides, strict=True) if not _is_constant(side, is_fixed)]
+        grown.append(points((spans[0] | spans[1]) - own[0] - own[1]))
+        if sides[1] and (summed or saves) and max(grown) <= most:
             value = group(sides[0], own[0]) * group(sides[1], own[1])
             yield defined(tensor.shape, tensor.axes, value, [x for x in summed if x not in own[0] | own[1]])
 

@@ -24,13 +24,17 @@ class Option(NamedTuple):
 
 
 Choice = dict[int, Option]  # by class
+Options = Mapping[int, Sequence[Option]]
 
 
 class Extractor:
-    def __init__(self, options: Mapping[int, Sequence[Option]], roots: Collection[int]) -> None:
+    def __init__(self, options: Options, roots: Collection[int]) -> None:
         """Each root must have some choice."""
         self._roots = roots
-        self._options = {home: [x for x in own if home not in x.operands] for home, own in options.items()}
+        self._options = {
+            home: [x for x in options.get(home, ()) if home not in x.operands]
+            for home in _reached(options, roots)
+        }
         self._knots = self._in_order()
         self._choice, totals = self._cheapest(lambda _: 1)
         self._options = {
@@ -39,12 +43,9 @@ class Extractor:
         # What costs nothing with all below it is settled, and of no concern to its readers.
         free = {home for home, total in totals.items() if not total}
         self._originals = {x.node: x for own in self._options.values() for x in own}
-        reached = walk.postorder(
-            roots, lambda home: sorted(set().union(*(x.operands for x in self._options[home])))
-        )
         self._options = {
             home: _undominated([x._replace(operands=x.operands - free) for x in self._options[home]])
-            for home in reached
+            for home in _reached(self._options, roots)
             if home not in free
         }
         self._knots = self._in_order()
@@ -100,11 +101,8 @@ class Extractor:
         return self._whole(dict(itertools.compress(columns, solved.x > 0.5))), solved.status == 0
 
     def _whole(self, choice: Choice) -> Choice:
-        """With the free classes, and without what the roots do not need. Each class follows those it reads."""
-        choice = self._choice | {home: self._originals[option.node] for home, option in choice.items()}
-        return {
-            home: choice[home] for home in walk.postorder(self._roots, lambda x: sorted(choice[x].operands))
-        }
+        """With the free classes."""
+        return needed(self._choice | {home: self._originals[x.node] for home, x in choice.items()}, self._roots)
 
     def _in_order(self) -> list[list[int]]:
         """*Knots* of classes that may read each other, each after those that it reads."""
@@ -147,6 +145,19 @@ class Extractor:
                     needs[home] = common | 1 << home
         bits = all_of([home for home in self._roots if home in needs])
         return {home for home in needs if bits >> home & 1}
+
+
+def needed(choice: Choice, roots: Collection[int]) -> Choice:
+    """Without what the roots do not need. Each class follows those that it reads."""
+    return {home: choice[home] for home in walk.postorder(roots, lambda x: sorted(choice[x].operands))}
+
+
+def _reached(options: Options, roots: Collection[int]) -> list[int]:
+    return walk.postorder(roots, lambda home: sorted({x for o in options.get(home, ()) for x in o.operands}))
+
+
+def cost_of(choice: Choice) -> float:
+    return sum(option.cost for option in choice.values())
 
 
 def _undominated(options: Sequence[Option]) -> list[Option]:

@@ -7,7 +7,7 @@ from typing import Literal
 from akgpy import ops
 from akgpy.ir.graph import Graph, Tensor
 from akgpy.rewrite.chains import MOST_FOLDED_POINTS
-from akgpy.rewrite.laws import Law
+from akgpy.rewrite.laws import MOST_GROWTH, Law
 from akgpy.rewrite.options import Search
 from akgpy.rewrite.pricing import Pricer
 from akgpy.rewrite.products import points
@@ -17,8 +17,6 @@ from akgpy.rewrite.saturation.matching import Match
 from akgpy.rewrite.saturation.siblings import merged_siblings
 
 Limit = Literal["seconds", "nodes", "depth"]
-#: A form with so many times the points of what it replaces is not worth a place.
-_MOST_GROWTH = 8
 
 
 class Growth:
@@ -72,7 +70,7 @@ class Growth:
         if key in self._tried or egraph.is_fixed(nodes[0]):
             return
         self._tried.add(key)
-        tensor, most = egraph.matched(match), _MOST_GROWTH * self._points(match)
+        tensor, most = egraph.matched(match), MOST_GROWTH * self._points(match)
         with ops.origin(tensor.origin):
             results = [new if new.definition else copy_of(new) for new in law.equals(tensor, is_fixed)]
         for new in results:
