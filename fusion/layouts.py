@@ -17,13 +17,13 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from akgpy.ir import walk
+from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter
 from akgpy.ir.extents import Open, live
 from akgpy.ir.graph import Compute, Graph, Tensor, row_major
 from akgpy.rewrite.mapping import through_views
 from akgpy.tiling.machine import Machine
-from akgpy.tiling.problem import ceil_div
+from akgpy.tiling.problem import ceil_div, power_of_two_above
 
 #: Stands for a stride that only a call gives, as its powers do for those further out. It is so large that an
 #: address can be taken apart again, and it is no multiple of a page.
@@ -77,16 +77,25 @@ def temporary_layouts(
 def _read_by_loops(
     graph: Graph, temporaries: Collection[Tensor], machine: Machine
 ) -> Iterator[tuple[Tensor, Layout]]:
-    """These keep their order. Long rows that a loop steps across lie an odd number of lines apart, or else
-    they would all fall into a few sets of a cache.
+    """These keep their order, and may get gaps between their rows.
+
+    A row that is gathered then touches no more lines than it must. Long rows that a loop steps across lie an odd
+    number of lines apart, or else they would all fall into a few sets of a cache.
     """
-    reads = (read for tensor in graph.tensors if tensor.has_loop for read in tensor.reads if read.counters)
-    for read in (read for read in reads if read.tensor in temporaries and read.tensor.ndim > 1):
-        *outer, row = read.tensor.shape
-        line = max(1, machine.line // read.dtype.itemsize)
-        if row >= _LONG_ROW * line and not walk.is_gathered(read):
-            row = (ceil_div(row, line) | 1) * line
-        yield read.tensor, Layout(row_major([*outer, row]), room=math.prod(outer) * row)
+    for reader in (tensor for tensor in graph.tensors if tensor.has_loop):
+        for read in reader.reads:
+            tensor, line = read.tensor, max(1, machine.line // read.dtype.itemsize)
+            if not read.counters or tensor not in temporaries:
+                continue
+            last = max(k for k, at in enumerate(read.affines) if expr.position(at).counters)
+            outer, inner = tensor.shape[: last + 1], tensor.shape[last + 1 :]
+            row = math.prod(inner)
+            if walk.is_gathered(read):
+                row = min(power_of_two_above(row), ceil_div(row, line) * line)
+            elif row >= _LONG_ROW * line:
+                row = (ceil_div(row, line) | 1) * line
+            strides = (*row_major([*outer, row])[:-1], *row_major(inner))
+            yield tensor, Layout(strides, room=math.prod(outer) * row)
 
 
 def with_innermost(tensor: Tensor, inner: Sequence[int]) -> Layout:
