@@ -79,8 +79,8 @@ def _read_by_loops(
 ) -> Iterator[tuple[Tensor, Layout]]:
     """These keep their order, and may get gaps between their rows.
 
-    A row that is gathered then touches no more lines than it must. Long rows that a loop steps across lie an odd
-    number of lines apart, or else they would all fall into a few sets of a cache.
+    A row that is gathered then touches no more lines than it must. Long rows that a loop steps across lie an
+    odd number of lines apart, or else they would all fall into a few sets of a cache.
     """
     for reader in (tensor for tensor in graph.tensors if tensor.has_loop):
         for read in reader.reads:

@@ -12,6 +12,7 @@ from akgpy.fusion.reasons import Cause
 from akgpy.ir import expr
 from akgpy.ir.graph import Graph
 from akgpy.ir.interpreter import interpret
+from akgpy.ir.reducers import SUM
 
 FOLDS = {"add": (np.add, 0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
 
@@ -264,3 +265,36 @@ def test_a_gpu_thread_runs_the_loop():
 def test_an_npu_refuses_loops():
     with pytest.raises(akgpy.AkgError, match="an NPU cannot run a loop"):
         planned(aggregation, *csr_shapes(10, 20, 4), hardware="ascend910")
+
+
+def test_a_loop_as_a_factor_has_other_bounds_in_each_lane():
+    (pointers, columns), x, w = rows(LENGTHS * 2, 9), normal(9, 5), normal(5, 3)
+
+    def product(p, c, x, w):
+        def term(j, i, k):
+            return w[k, j] * over_row("add", p, i, c.size, lambda e: x[c[e], k])
+
+        return ops.reduction((3, p.size - 1), (5,), SUM, term)
+
+    agree(product, (pointers, columns, x, w), [(by_rows(pointers, lambda s: x[columns[s]].sum(0)) @ w).T], 1e-4)
+
+
+def test_padded_and_prefetched_rows_give_the_same_values():
+    (pointers, columns), x = rows([3, 0, 9] * 40000, 120000), normal(120000, 10)
+
+    def twice(p, c, x):
+        once = aggregation(p, c, x)
+        return aggregation(p, c, once), ops.compute((c.size, 10), lambda e, f: once[c[e], f])
+
+    graph = graph_of(twice, pointers, columns, x)
+    assert any(layout.room for layout in akgpy.fusion.fuse(graph).program.layouts.values())
+    matrix = pytest.importorskip("scipy.sparse").csr_array(
+        (np.ones(len(columns), x.dtype), columns, pointers), (120000,) * 2
+    )
+    once = np.maximum(matrix @ x + 1, 0)
+    for result, wanted in zip(
+        akgpy.compile(graph)(pointers, columns, x),
+        (np.maximum(matrix @ once + 1, 0), once[columns]),
+        strict=True,
+    ):
+        np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=1e-5)

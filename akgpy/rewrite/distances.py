@@ -126,7 +126,8 @@ def _recognised(tensor: Tensor, pricer: Pricer) -> _Distances | None:
             continue
         a, b = sides
         shared = a.iters & b.iters
-        is_pairwise = a.iters > shared < b.iters and shared.issuperset(reduced)
+        fewest = min(math.prod(axis.extent for axis in side.iters - shared) for side in sides)
+        is_pairwise = fewest >= 2 * _SAMPLES and shared.issuperset(reduced)  # fewer do not repay their norms
         if is_pairwise and (scale is None or scale[1].iters <= shared):
             left, right = (a, b) if max(a.iters - shared) < max(b.iters - shared) else (b, a)
             return _Distances(left, right, scale, reduced)

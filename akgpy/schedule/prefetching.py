@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from akgpy.fusion.nests import Nest
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Affine, Iter, affine, dot
+from akgpy.ir.affine import Affine, Iter, Loaded, affine, dot
 from akgpy.ir.expr import Expr, Read
 from akgpy.ir.extents import is_open, live
 from akgpy.ir.graph import Tensor, row_major
@@ -22,7 +22,8 @@ from akgpy.tiling.problem import ceil_div
 
 _TERMS_AHEAD = 16  # of a panel that is used only once
 _PANEL_LEAD = 8  # terms
-_GATHERS_AHEAD = 32  # terms of a loop
+_GATHERS_AHEAD = 32  # terms of a loop, or rows
+_SHORT_ROW = 8  # cache lines; the processor's own prefetcher finds the rest of a longer one
 _FEWEST_TERMS = 32  # beside fewer, prefetching the results costs more than it hides
 
 
@@ -36,7 +37,7 @@ def with_prefetches(
     ahead = _Prefetcher(nest, tiling, machine)
     is_far = any(cost.moved_bytes for cost in plan.costs[:-1])
     if not nest.factors:
-        return replace(step, prefetches=tuple(ahead.other_sweeps())) if is_far else step
+        return replace(step, prefetches=(*ahead.other_sweeps(), *ahead.looked_up_rows())) if is_far else step
     found = [*ahead.next_terms(packed)]
     if is_far:
         found += ahead.panels(packed)
@@ -48,9 +49,13 @@ def with_prefetches(
 
 def lookahead(values: Sequence[Expr], machine: Machine) -> Lookahead | None:
     """For the tensors that loops gather from, if they do not stay in a core's own caches."""
-    room = machine.levels[machine.working].capacity if len(machine.levels) > 1 else math.inf
+    room = _own_room(machine)
     far = frozenset(x.tensor for x in walk.reads(values) if walk.is_gathered(x) and x.tensor.nbytes > room)
     return Lookahead(far, _GATHERS_AHEAD, machine.line) if far else None
+
+
+def _own_room(machine: Machine) -> float:
+    return machine.levels[machine.working].capacity if len(machine.levels) > 1 else math.inf
 
 
 class _Prefetcher:
@@ -75,6 +80,26 @@ class _Prefetcher:
             elif k <= main:
                 continue
             yield from (Prefetch(tensor, at, writes) for at in self._lines(tensor, address))
+
+    def looked_up_rows(self) -> Iterator[Prefetch]:
+        """Short rows that are read or written through loaded subscripts, some steps of those ahead."""
+        nest, sweep = self.nest, self.nest.sweeps[self.nest.tiles.main]
+        reads = (x for x in walk.unguarded_nodes(sweep.expressions) if isinstance(x, Read) and x.operands)
+        places = {(x.tensor, x.affines[0]): False for x in reads}
+        places |= {(s.target, s.address): True for s in sweep.statements if s.scatters}
+        for (tensor, address), writes in places.items():
+            loads = [atom.value for atom in address.atoms() if isinstance(atom, Loaded)]
+            axis = max((axis for load in loads for axis in load.iters), default=None)
+            is_given = all(read.tensor in nest.sources for read in walk.reads(loads))
+            if axis is None or not is_given or address.stride(self.lane) != 1 or axis > self.lane:
+                continue
+            row = math.prod(other.extent for other in address.iters() if other > axis)
+            if tensor.nbytes <= _own_room(self.machine) or row > _SHORT_ROW * self._line(tensor):
+                continue
+            for lead in range(_GATHERS_AHEAD, _GATHERS_AHEAD + self.registers.steps[axis.number]):
+                later = expr.loaded(expr.position(affine(axis) + lead), axis.extent, checked=False)
+                (at,) = walk.substitute([expr.position(address)], {axis: later})
+                yield from (Prefetch(tensor, line, writes) for line in self._lines(tensor, expr.as_index(at)))
 
     def panels(self, packed: Mapping[Expr, Expr]) -> Iterator[Prefetch]:
         """For the factors that vary along the lanes, unless this call has just packed them."""
