@@ -23,7 +23,9 @@ class Cause(enum.Enum):
     MANY_PLACES = "it is read in too many places to copy its code"
     FACTOR = "a contraction would compute it again for each use"
     LOOPED = "a loop would compute it, or pick it apart, again for each term"
-    TURNED = "a contraction could pack it only one element at a time, so it is copied in another order"
+    TURNED = (
+        "a contraction or a loop could load it only one element at a time, so it is copied in another order"
+    )
     MATRIX = "a matrix unit takes its factors from memory, and cannot compute them"
     STORING_PAYS = "computing it again is predicted to cost a core more than storing it"
     LONG_EXPRESSION = "its expression is too long to inline"

@@ -61,13 +61,15 @@ def with_turned_factors(
     """A factor whose long axes all have gaps, as a convolution's weights do, could only be packed one element
     at a time. So a large one is first copied with an axis of the result innermost: there the short axes
     join a long one, and whole blocks are transposed in registers.
+
+    Likewise, an input whose rows have gaps is copied if a loop gathers each of them several times.
     """
     copies: dict[tuple[Tensor, int], Tensor] = {}
     candidates = {t for t in graph.inputs if t not in constants and t.nbytes > machine.levels[-1].capacity}
 
     def turned(tensor: Tensor) -> Tensor:
         is_reduction = isinstance(tensor.definition, Compute) and len(tensor.domain) > tensor.ndim
-        if not is_reduction or len(tensor.operands) < 2:
+        if (not is_reduction or len(tensor.operands) < 2) and not (given and tensor.has_loop):
             return tensor
 
         def copied(node: Expr, *_: tuple[Expr, ...] | tuple[Affine, ...]) -> Expr | None:
@@ -75,7 +77,10 @@ def with_turned_factors(
             if not isinstance(read, Read) or (source := read.tensor) not in candidates:
                 return None
             strides = given[source].strides if source in given else row_major(source.shape)
-            axis = _axis_to_turn(read, strides, tensor.axes, machine.lanes(max(4, source.dtype.itemsize)))
+            if read.counters:
+                axis = _axis_to_gather(read, strides)
+            else:
+                axis = _axis_to_turn(read, strides, tensor.axes, machine.lanes(max(4, source.dtype.itemsize)))
             if axis is None:
                 return None
             element = expr.read(source, tuple(map(affine, source.axes)))
@@ -86,6 +91,13 @@ def with_turned_factors(
 
     changed = rewritten(graph, turned) if candidates else graph
     return changed, {copy: with_innermost(copy, [axis]) for (_, axis), copy in copies.items()}
+
+
+def _axis_to_gather(read: Read, strides: tuple[int, ...]) -> int | None:
+    uses = walk.trips(read) * math.prod(axis.extent for axis in read.iters) / read.tensor.size
+    last = read.tensor.ndim - 1
+    has_gaps = read.affines[last].is_linear and bool(read.affines[last].terms) and abs(strides[last]) > 1
+    return last if walk.is_gathered(read) and has_gaps and uses >= 2 else None
 
 
 def _axis_to_turn(read: Read, strides: tuple[int, ...], kept: Collection[Iter], lanes: int) -> int | None:

@@ -105,13 +105,7 @@ def main():
         harness.require("torch")
         torch = harness.start_torch(options.threads)
 
-    cases, faults = {}, {}
-    for name in options.only:
-        try:
-            cases[name] = measure(CASES[name], torch, options)
-            print(harness.case_line(name, cases[name]), flush=True)
-        except Exception as error:  # reported at the end, so that one case does not cost the whole run
-            faults[name] = f"{type(error).__name__}: {error}"[:300]
+    cases, faults = harness.measure_each(options.only, lambda name: measure(CASES[name], torch, options))
     harness.finish(options, {"seconds": cases}, faults)
 
 

@@ -135,6 +135,18 @@ def case_line(name, times):
     return f"{times[OURS] * 1e3:9.3f} ms{peers}  {name}"
 
 
+def measure_each(names, measure):
+    """Print each case's times. Faults are returned beside them, so that one does not cost the whole run."""
+    cases, faults = {}, {}
+    for name in names:
+        try:
+            cases[name] = measure(name)
+            print(case_line(name, cases[name]), flush=True)
+        except Exception as error:
+            faults[name] = f"{type(error).__name__}: {error}"[:300]
+    return cases, faults
+
+
 def summarise(cases, worst=5):
     """Print and return, per peer, the statistics of its time over ours. ``cases`` is {name: times}."""
     summary = {}

@@ -113,13 +113,7 @@ def main():
         threadpoolctl.threadpool_limits(options.threads, "blas")
         torch = harness.start_torch(options.threads)
 
-    cases, faults = {}, {}
-    for name in options.only:
-        try:
-            cases[name] = measure(layers[name], torch, options)
-            print(harness.case_line(name, cases[name]), flush=True)
-        except Exception as error:  # reported at the end, so that one layer does not cost the whole run
-            faults[name] = f"{type(error).__name__}: {error}"[:300]
+    cases, faults = harness.measure_each(options.only, lambda name: measure(layers[name], torch, options))
     harness.finish(options, {"seconds": cases, "summary": harness.summarise(cases, worst=1)}, faults)
 
 

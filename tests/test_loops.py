@@ -8,11 +8,16 @@ import pytest
 
 import akgpy
 from akgpy import ops
+from akgpy.fusion.inlining import Given
+from akgpy.fusion.layouts import Layout
+from akgpy.fusion.plan import plan_fusion
 from akgpy.fusion.reasons import Cause
 from akgpy.ir import expr
 from akgpy.ir.graph import Graph
 from akgpy.ir.interpreter import interpret
 from akgpy.ir.reducers import SUM
+from akgpy.schedule.program import build_schedule
+from akgpy.tiling.machine import machine
 
 FOLDS = {"add": (np.add, 0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
 
@@ -232,6 +237,8 @@ def test_cores_that_share_by_edges_give_the_same_bits(threads):
     graph = graph_of(aggregation, pointers, columns, x)
     alone, shared = (akgpy.compile(graph, threads=n) for n in (1, threads))
     assert shared.kernels[-1].tiles.parts == (threads, 1)
+    launches = build_schedule(akgpy.fusion.fuse(graph, threads=threads)).launches
+    assert any(call.routine.deal for launch in launches for call in launch.calls)
     one_hub = np.where(np.arange(3002) > 1500, pointers[-1], 0)
     jumbled = np.random.default_rng(0).permutation(pointers) // 100
     for p in (pointers, pointers[-1] - pointers[::-1], one_hub, 0 * pointers, pointers[::-1], jumbled):
@@ -277,6 +284,15 @@ def test_a_loop_as_a_factor_has_other_bounds_in_each_lane():
         return ops.reduction((3, p.size - 1), (5,), SUM, term)
 
     agree(product, (pointers, columns, x, w), [(by_rows(pointers, lambda s: x[columns[s]].sum(0)) @ w).T], 1e-4)
+
+
+def test_an_input_in_columns_is_copied_into_rows():
+    (pointers, columns), x = rows([9] * 2000, 2000), np.asfortranarray(normal(2000, 16))
+    graph = graph_of(aggregation, pointers, columns, x)
+    plan = plan_fusion(graph, machine(akgpy.hwmodels.load("avx2")), Given({2: Layout((1, 2000))}), "basic")
+    assert Cause.TURNED in {reason.cause for reason in plan.program.stored.values()}
+    wanted = np.maximum(x[columns].reshape(2000, 9, 16).sum(1) + 1, 0)
+    np.testing.assert_allclose(*akgpy.compile(graph)(pointers, columns, x), wanted, atol=1e-5)
 
 
 def test_padded_and_prefetched_rows_give_the_same_values():

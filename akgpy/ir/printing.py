@@ -6,20 +6,7 @@ from collections.abc import Callable, Sequence
 
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Atom, Loaded, Quotient, Symbol
-from akgpy.ir.expr import (
-    Apply,
-    Bitcast,
-    Cast,
-    Const,
-    Expr,
-    Guard,
-    Loop,
-    LoopCounter,
-    Position,
-    Read,
-    Select,
-    Variable,
-)
+from akgpy.ir.expr import Apply, Bitcast, Cast, Const, Expr, Guard, Position, Read, Select, Variable
 from akgpy.ir.graph import Compute, Data, Graph, Scatter, Tensor
 from akgpy.ir.statements import Statement
 
@@ -76,9 +63,9 @@ def _node_text(node: Expr, args: list[str], affines: list[str], name: Callable[[
             return f"bits_as_{node.dtype}({args[0]})"
         case Select():
             return f"select({', '.join(args)})"
-        case LoopCounter():
+        case expr.LoopCounter():
             return f"counter{node.level}({', '.join(args)}, {node.extent!r}, about {node.trips!r})"
-        case Loop():
+        case expr.Loop():
             return f"({node.primitive} over {args[0]} of {args[1]})"
         case Guard():
             return f"({args[0]} if {' and '.join(f'{a} >= 0' for a in affines)} else {args[1]})"
