@@ -48,7 +48,7 @@ class Rule(Law):
                 raise AkgError("before, after and when must be functions")
             arrays = _default_examples(before) if examples is None else list(map(np.asarray, examples))
             graphs = [clean_up(trace(function, *arrays)) for function in (before, after)]
-            _check(*graphs, arrays)
+            _check(graphs[0], graphs[1], arrays)
         sides = _Sides(before, after, when, graphs[0])
         super().__init__(str(name), "own", (_pattern(graphs[0].outputs[0]),), sides.equals)
 

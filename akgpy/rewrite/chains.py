@@ -11,14 +11,15 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from akgpy import ops
 from akgpy.ir import dtypes, expr, walk
-from akgpy.ir.affine import Iter
+from akgpy.ir.affine import Iter, affine
 from akgpy.ir.expr import Apply, Const, Expr, Read
-from akgpy.ir.graph import Graph, Tensor, own_point
+from akgpy.ir.graph import Compute, Graph, Tensor, iterators, own_point
 from akgpy.ir.primitives import PRIMITIVES
+from akgpy.ir.reducers import SUM
 from akgpy.rewrite.mapping import replaced, results_of
 from akgpy.rewrite.orders import Grouping, Orders
 from akgpy.rewrite.pricing import Pricer, can_price
@@ -175,10 +176,18 @@ def _improved(chain: _Chain, pricer: Pricer) -> tuple[Tensor, Derivation] | None
     names.equate(new, root)
     steps = [Step("order the factors", names.formulas([new], sources), after)]
     if not chain.divisors and len(chain.taken) > 1:
-        whole = defined(root.shape, root.axes, Product(tuple(chain.factors)).term, chain.summed)
+        whole = _as_one_sum(chain)
         names.equate(whole, root)
         steps.insert(0, Step("merge into one sum", names.formulas([whole], sources)))
     return new, Derivation(root.origin, start, tuple(steps), before, after)
+
+
+def _as_one_sum(chain: _Chain) -> Tensor:
+    """Only to be shown, so it may have more points than a tensor can."""
+    reduced = iterators((axis.extent for axis in chain.summed), chain.root.ndim)
+    term = Product(tuple(chain.factors)).term
+    values = walk.substitute([term], dict(zip(chain.summed, map(affine, reduced), strict=True)))
+    return replace(chain.root, definition=Compute(values, reduced, SUM))
 
 
 def _work_of(order: Grouping) -> _Work:

@@ -1,4 +1,7 @@
-"""The laws of transposes, slices and concatenation."""
+"""The laws of transposes, slices and concatenation.
+
+A slice of a concatenation needs none: it is a view, and each node is matched without its views.
+"""
 
 from collections.abc import Iterator
 
@@ -34,18 +37,11 @@ def _part_of_map(tensor: Tensor, _: IsFixed) -> Iterator[Tensor]:
         return
     if not all(isinstance(x, Read) or not x.affines for x in walk.nodes(read.tensor.expressions)):
         return  # under a guard, a subscript may be out of range
-    parts = {}
+    parts: dict[Expr, Expr] = {}
     for own in walk.reads([value := _inlined(read)]):
         axes = sorted(own.iters)
         parts[own] = defined(tuple(axis.extent for axis in axes), axes, own)[tuple(map(affine, axes))]
     yield defined(tensor.shape, tensor.axes, walk.exchange([value], parts)[0])
-
-
-def _part_of_concat(tensor: Tensor, _: IsFixed) -> Iterator[Tensor]:
-    """Splitting undoes concatenation. The guards that the part decides fall away."""
-    (read,) = tensor.expressions
-    if is_matched(read) and isinstance(value := _inlined(read), Read):
-        yield defined(tensor.shape, tensor.axes, value)
 
 
 def _concat_of_parts(tensor: Tensor, _: IsFixed) -> Iterator[Tensor]:
@@ -107,7 +103,6 @@ def _join_products(tensor: Tensor, _: IsFixed) -> Iterator[Tensor]:
 LAWS = (
     Law("move a view into a product", "views", (pattern("view", "product"),), _view_of_product),
     Law("take the part first", "views", (pattern("view", "map"),), _part_of_map),
-    Law("split a concatenation", "concat", (pattern("view", "concat"),), _part_of_concat),
     Law("join the parts of a split", "concat", (pattern("concat"),), _concat_of_parts),
     Law("multiply each part", "concat", (pattern("product", "concat"),), _split_product),
     Law("concatenate the factors", "concat", (pattern("concat", "product", "product"),), _join_products),
