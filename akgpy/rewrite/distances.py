@@ -112,7 +112,7 @@ def _recognised(tensor: Tensor, pricer: Pricer) -> _Distances | None:
         return None
     if pricer.arithmetic_seconds(tensor.size * depth, tensor.dtype.itemsize) < pricer.machine.launch:
         return None
-    factors = operands_of(*through_views([term]), "mul")
+    factors = operands_of(through_views([term])[0], "mul")
     if not factors or factors[0] is not factors[1]:
         return None
     (difference,) = operands_of(factors[0], "abs") or factors[:1]
