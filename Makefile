@@ -29,6 +29,9 @@ perf: $(VENV)/.has-akgpy $(VENV)/.has-perf $(CUDA)
 	$(BIN)/python perf/layers.py
 	$(BIN)/python perf/contractions.py
 	$(BIN)/python perf/networks.py
+	$(BIN)/python perf/algebra.py
+	$(BIN)/python perf/rewrites.py
+	$(BIN)/python perf/graph_networks.py --data $(DATA)
 	$(BIN)/python perf/ranges.py
 	$(BIN)/python perf/fusing.py
 	$(BIN)/python perf/fused_kernels.py --data $(DATA)
@@ -55,7 +58,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: requirements/%.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $<
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
 	@touch $@
 
 $(VENV)/.has-akgpy: pyproject.toml $(VENV)/.has-run
