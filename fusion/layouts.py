@@ -143,6 +143,8 @@ def _is_pointwise(tensor: Tensor) -> bool:
 
 def _channels_last(graph: Graph, temporaries: set[Tensor], machine: Machine) -> Iterator[tuple[Tensor, Layout]]:
     windowed = _windowed_axes(graph)
+    reads = (read for tensor in graph.tensors for read in tensor.reads) if windowed else ()
+    stepped = {(read.tensor, k) for read in reads for k, at in enumerate(read.affines) if at.terms}
     for tensor in _near_products(graph) & temporaries if windowed else ():
         space = [k for k in range(tensor.ndim) if (tensor, k) in windowed]
         lanes = machine.lanes(max(4, tensor.dtype.itemsize))
@@ -150,7 +152,8 @@ def _channels_last(graph: Graph, temporaries: set[Tensor], machine: Machine) -> 
             continue
         # The first axis stays first if it can: it is most often a batch, which cores and slices cut.
         inner = range(min(1, space[0] - 1), space[0]) if space[0] else ()
-        if math.prod(tensor.shape[k] for k in inner) >= lanes:
+        # An axis whose elements are picked one by one, as the taps of an unrolled sum are, fills no lanes.
+        if math.prod(tensor.shape[k] for k in inner if (tensor, k) in stepped) >= lanes:
             yield tensor, with_innermost(tensor, inner)
 
 

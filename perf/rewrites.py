@@ -17,20 +17,23 @@ from akgpy.fusion import plan as planning
 from harness import OURS
 
 OFF, PEERS = "rewriting off", ("eager", "inductor")
-DEPTHS = (1, 2, 3, 4, 5)
+DEPTHS = (1, 2, 3, 5)
 TOLERANCE = 1e-3  # of the results' mean size; BERT without a softmax triples its errors in each layer
 
 
 @contextlib.contextmanager
 def watched_rewriting():
-    """Gives a list that gets the text of each graph that the rewrites make, and the seconds that they take."""
+    """Gives a list that gets, for each graph, a function that rewrites it anew, its new text, and the seconds."""
     seen, prepare = [], planning.prepare
 
-    def timed(*arguments):
+    def timed(graph, constants, machine, mode, predict):
+        def text(other):
+            return str(prepare(graph, constants, machine, other, predict)[0])
+
         start = time.perf_counter()
-        graph, findings = prepare(*arguments)
-        seen.append((str(graph), time.perf_counter() - start))
-        return graph, findings
+        rewritten = prepare(graph, constants, machine, mode, predict)
+        seen.append((text, str(rewritten[0]), time.perf_counter() - start))
+        return rewritten
 
     planning.prepare = timed
     try:
@@ -51,18 +54,18 @@ def measure(case, torch, options):
     torch.manual_seed(0)
     module, inputs = case.module().eval(), [torch.randn(shape) for shape in case.shapes]
     getattr(module, "calibrate", lambda *_: None)(*inputs)
-    rewrites = {OFF: "none", OURS: "search"} | {f"depth {n}": akgpy.Search(depth=n) for n in options.depths}
-    calls, alike, graphs, searching = {}, {}, {}, 0
-    for name, rewrite in rewrites.items():
-        with watched_rewriting() as seen:
-            call = compiled(
-                torch, module, inputs, backend="akgpy", options={"rewrite": rewrite, "strict": True}
-            )
-        ((text, seconds),) = seen
-        alike[name] = graphs.setdefault(text, name)
-        if alike[name] == name or name == OURS:
-            calls[name] = call
-        searching = seconds if name == OURS else searching
+
+    def ours(rewrite):
+        return compiled(torch, module, inputs, backend="akgpy", options={"rewrite": rewrite, "strict": True})
+
+    with watched_rewriting() as seen:
+        calls = {OURS: ours("search"), OFF: ours("none")}
+    (text_of, searched, searching), (_, plain, _) = seen
+    names, by_depth = {searched: OURS, plain: OFF}, {}
+    for depth in options.depths:
+        by_depth[depth] = name = names.setdefault(text_of(akgpy.Search(depth=depth)), f"depth {depth}")
+        if name not in calls:
+            calls[name] = ours(akgpy.Search(depth=depth))
     peer = case.for_peers() if case.for_peers else module
     calls["eager"] = functools.partial(peer, *inputs)
     if not options.no_inductor:
@@ -75,8 +78,8 @@ def measure(case, torch, options):
     return {
         "seconds": {name: times[name] for name in (OURS, OFF, *PEERS) if name in times},
         "search_seconds": searching,
-        "is_changed": alike[OURS] != OFF,
-        "gains": {n: times[OFF] / times[alike[f"depth {n}"]] for n in options.depths},
+        "is_changed": searched != plain,
+        "gains": {depth: times[OFF] / times[name] for depth, name in by_depth.items()},
     }
 
 
@@ -95,7 +98,7 @@ def print_depths(records, depths):
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--only", nargs="+", metavar="TEXT", help="only cases whose name holds one of these")
-    parser.add_argument("--seconds", type=float, default=1, help="of timing per contender and case")
+    parser.add_argument("--seconds", type=float, default=0.7, help="of timing per contender and case")
     parser.add_argument("--depths", nargs="*", type=int, default=DEPTHS, help="none leaves their table out")
     parser.add_argument("--no-inductor", action="store_true", help="leave out the peer that is slow to compile")
     options = parser.parse_args()

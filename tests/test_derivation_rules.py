@@ -15,7 +15,7 @@ from akgpy.rewrite.derivation import moves, rules
 from akgpy.rewrite.derivation.fingerprints import Seen, fingerprint
 from akgpy.rewrite.derivation.joining import joined
 from akgpy.rewrite.derivation.lowering import lower
-from akgpy.rewrite.derivation.notation import formulas
+from akgpy.rewrite.derivation.notation import formula, formulas
 from akgpy.rewrite.derivation.stages import EARLIER, Expression, Factor, Stage, copy_of, span
 from akgpy.rewrite.derivation.tightening import tidied
 
@@ -188,6 +188,21 @@ def test_spans_hold_every_value_and_know_remainders():
         (low, high), values = span(index), value_of(index, grid)
         assert low <= values.min() <= values.max() <= high
     assert span(affine(iterators((1024,))[0]) // 4 % 32) == (0, 31)
+
+
+def test_formulas_say_what_their_subscripts_are():
+    draw, axes = random.Random(0), list(iterators((7, 12, 5)))
+    grid = np.indices((7, 12, 5))
+
+    def text(index):
+        return formula(Stage((7, 12, 5), (), (Factor(0, (9,), (index,)),)), "", "", "X").partition("X")[2][1:-1]
+
+    for _ in range(200):
+        index = random_index(draw, axes, 0.5) % 3 * draw.choice([1, -1, 2]) - random_index(draw, axes, 0.5)
+        np.testing.assert_array_equal(
+            eval(text(index), dict(zip("abc", grid, strict=True))), value_of(index, grid)
+        )
+    assert text(affine(axes[1]) // 2 % 3 - affine(axes[0])) == "(b//2)%3-a"
 
 
 def window(order=(0, 1), turned=False, reversed_factors=False):

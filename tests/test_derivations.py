@@ -93,7 +93,7 @@ def test_a_transposed_convolution_becomes_a_matmul_and_a_selective_add(front_end
     arrays = integers((2, 24, 5, 6), (24, 3, 4, 4))
     traced = akgpy.trace(lambda x, w: numpy_transposed(x, w, 2, 1), *arrays)
     search = Searched(library_graph(convolve_transposed, arrays, 2, 1) if front_end == "library" else traced)
-    assert len(search.lifted.pieces) == (4 if front_end == "library" else 1)
+    assert len(search.lifted.written) == (4 if front_end == "library" else 1)
 
     def is_wanted(product, adding, *_):
         is_whole = (
@@ -210,6 +210,16 @@ def test_an_exhausted_budget_leaves_a_right_graph(budget, size):
     )
     assert effort.stopped_by == budget
     assert {"seconds": effort.states, "nodes": effort.states, "depth": effort.depth}[budget] <= size
+
+
+@pytest.mark.parametrize(
+    ("hardware", "dtype"), [(HARDWARE, np.int32), (HARDWARE, np.float16), ("a100", np.float16)]
+)
+def test_taps_that_only_meet_padding_are_dropped(hardware, dtype):
+    arrays = [np.sign(x) for x in integers((4, 128, 6, 6), (128, 128, 3, 3), dtype=dtype)]
+    _, (record,), _ = planned(lambda x, w: numpy_convolve(x, w, 1, 6, 6), arrays, hardware=hardware)
+    assert [step.rule for step in record.steps][0] == "tighten ranges"
+    assert "sum(p<128) X[" in record.steps[-1].result
 
 
 def test_what_runs_well_stays_as_it_is():

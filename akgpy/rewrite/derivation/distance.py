@@ -76,7 +76,8 @@ def _plain(stage: Stage, expression: Expression, lanes: int) -> float:
 
 def _tiled(stage: Stage, expression: Expression, machine: Machine) -> float | None:
     """Instructions with the best register tile, if the stage has one."""
-    if len(stage.factors) != 2 or not stage.extents or stage.where:
+    is_even = all(at.is_linear for at in stage.subscripts)
+    if len(stage.factors) != 2 or not stage.extents or stage.where or not is_even:
         return None
     lanes, costs = machine.lanes(expression.dtype.itemsize), []
     for panel, strip in (stage.factors, stage.factors[::-1]):

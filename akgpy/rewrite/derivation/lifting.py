@@ -20,9 +20,13 @@ _MOST_STAGES, _MOST_FACTORS, _MOST_PIECES, _MOST_VIEWS, _MOST_AXES = 8, 3, 32, 1
 @dataclass(frozen=True, slots=True)
 class Lifted:
     forms: tuple[tuple[str, Expression], ...]  # each with the rule that gave it; none for the sum as written
-    pieces: tuple[Stage, ...]  # the products as written
+    written: tuple[Expression, ...]  # the sum as it is, or each of its pieces
     operands: tuple[Tensor, ...]
     inside: frozenset[Tensor]  # what only the result needs
+
+    @property
+    def points(self) -> int:
+        return sum(piece.stages[0].points for piece in self.written)
 
 
 class _UnfitError(Exception):
@@ -40,15 +44,25 @@ def lift(result: Tensor, readers: Counter[Tensor], is_fixed: Callable[[Tensor], 
         return None
     fixed = frozenset(k for k, tensor in enumerate(lifter.operands) if is_fixed(tensor))
     later += [copy_of(result.shape)] * (not later or bool(later[-1].extents))
-    forms = [("", pieces[0])] * (len(pieces) == 1)
-    is_divided = any(not at.is_linear and at.iters() & set(pieces[0].summed) for at in pieces[0].subscripts)
-    alike = len({tuple(factor.source for factor in piece.factors) for piece in pieces}) == 1
-    if alike and (not forms or is_divided) and (whole := joined(pieces)):
-        forms.append(("substitute iterators" if forms else "merge stages", whole))
-    expressions = tuple((rule, Expression((first, *later), result.dtype, fixed)) for rule, first in forms)
-    return (
-        Lifted(expressions, tuple(pieces), tuple(lifter.operands), frozenset(lifter.inside)) if forms else None
-    )
+
+    def whole(*stages: Stage) -> Expression:
+        return Expression(stages, result.dtype, fixed)
+
+    if len(pieces) == 1:
+        written, forms = [whole(*pieces, *later)], [("", whole(*pieces, *later))]
+    else:
+        written, forms = [whole(product, copy_of(product.shape)) for product in lifter.products], []
+    if _may_join(pieces) and (product := joined(pieces)):
+        forms.append(("substitute iterators" if forms else "merge stages", whole(product, *later)))
+    found = Lifted(tuple(forms), tuple(written), tuple(lifter.operands), frozenset(lifter.inside))
+    return found if forms else None
+
+
+def _may_join(pieces: Sequence[Stage]) -> bool:
+    """Whether they have the same operands. One alone needs it if it skips terms, as between inserted zeros."""
+    if len(pieces) == 1:
+        return any(not c.is_linear and not c.iters().isdisjoint(pieces[0].summed) for c in pieces[0].where)
+    return len({tuple(factor.source for factor in piece.factors) for piece in pieces}) == 1
 
 
 def _formula(tensor: Tensor) -> Expr | None:
@@ -84,6 +98,7 @@ class _Lifter:
     readers: Counter[Tensor]
     operands: list[Tensor] = field(default_factory=list)
     inside: set[Tensor] = field(default_factory=set)
+    products: list[Stage] = field(default_factory=list)
 
     def chain(self, tensor: Tensor, room: int = _MOST_STAGES) -> tuple[list[Stage], list[Stage]]:
         """The pieces of the product, and the stages that follow it, up to ``tensor``."""
@@ -95,7 +110,8 @@ class _Lifter:
         self.inside.add(tensor)
         extents = tuple(axis.extent for axis in how.reduced)
         if how.reducer and len(parts := self._multiplied(how.values[0])) > 1:
-            return [self._product(tensor, parts)], []
+            self.products.append(self._product(tensor, parts))
+            return self.products[-1:], []
         if (found := _padded(how.values[0])) is None:
             if how.reducer or not isinstance(how.values[0], Guard):
                 raise _UnfitError
@@ -178,12 +194,16 @@ def _source_of(value: Expr) -> tuple[Read, tuple[Affine, ...]]:
     if (found := _padded(value)) is None:
         raise _UnfitError
     best, (read, constraints) = found, found
+    rounded_to = None  # for a matrix unit; it changes nothing if the elements come from such a tensor
     for _ in range(_MOST_VIEWS):
-        if (inner := _formula(read.tensor)) is None or _padded(inner) is None or not can_price(read.tensor):
+        inner = _formula(read.tensor)
+        if isinstance(inner, Cast) and dtypes.is_half(inner.dtype) and rounded_to is None:
+            inner, rounded_to = inner.args[0], inner.dtype
+        if inner is None or _padded(inner) is None or not can_price(read.tensor):
             break
         if (found := _padded(_at(read, inner))) is None:  # it reads nothing but padding
             break
         read, constraints = found[0], constraints + found[1]
-        if found[1] or not constraints:
+        if (found[1] or not constraints) and (rounded_to is None or read.tensor.dtype == rounded_to):
             best = read, constraints
     return best

@@ -7,7 +7,7 @@ follow fewer iterators, which is what a register tile needs.
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
-from akgpy.ir.affine import Affine, Iter
+from akgpy.ir.affine import Affine, Iter, affine
 from akgpy.rewrite.derivation import rules
 from akgpy.rewrite.derivation.stages import Expression, Stage, plain_terms
 
@@ -37,19 +37,19 @@ def closing(expression: Expression) -> Iterator[Move]:
 def layouts(expression: Expression) -> Iterator[Move]:
     """Orders of the product's axes: as one factor has them and then as the other, or as its reader goes."""
     stage, reader = expression.stages[:2]
+    taps = {
+        axis for axis, at in zip(stage.kept, reader.factors[0].at, strict=True) if at.iters() & {*reader.summed}
+    }
     orders = []
-    for first, second in itertools.permutations(stage.factors[:2], min(2, len(stage.factors))):
-        own, other = _in_memory_order(first.at, stage.kept), _in_memory_order(second.at, stage.kept)
-        orders.append(
-            [*(axis for axis in own if axis in other), *(axis for axis in own if axis not in other), *other]
-        )
-        if reader.extents:  # taps go outside, so that the lanes of their sum are contiguous
-            taps = [
-                axis
-                for axis in other
-                if not reader.factors[0].at[axis.number].iters().isdisjoint(reader.summed)
-            ]
-            orders.append([*own, *taps, *other])
+    for pair in itertools.permutations(stage.factors[:2]):
+        outer, inner = (_in_memory_order(factor.at, stage.kept) for factor in pair)
+        shared = [axis for axis in outer if axis in inner]
+        orders.append([*shared, *outer, *inner])
+        # An axis that comes before the windowed ones is a batch, or else could give their sum its lanes.
+        if inner and inner[0] not in taps and not taps.isdisjoint(inner):
+            orders.append([*shared, inner[0], *outer, *inner])
+        if not taps.issuperset(inner):
+            orders.append([*shared, *outer, *(axis for axis in inner if axis in taps), *inner])
     for order in dict.fromkeys(tuple(dict.fromkeys([*order, *stage.kept])) for order in orders):
         if order != stage.kept:
             yield (("change layout", rules.change_layout(expression, 0, order)),)
@@ -158,3 +158,12 @@ def _slides(stage: Stage) -> Iterator[dict[Iter, Affine]]:
         ]
         yield _together(choices)
         yield from (_together([choice]) for choice in choices)
+        yield _together(choice for at in index for choice in _rounded(at, stage))
+
+
+def _rounded(at: Affine, stage: Stage) -> Iterator[tuple[Iter, Affine]]:
+    """With a subscript's quotient by its step for a summed iterator, every remainder has its own first tap."""
+    for axis, step in plain_terms(at):
+        rest = at - affine(axis) * step
+        if axis in stage.summed and rest.iters() <= set(stage.kept):
+            yield axis, rest // abs(step) * (step // abs(step))

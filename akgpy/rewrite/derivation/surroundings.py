@@ -15,7 +15,7 @@ _MOST_NEIGHBOURS = 16  # on each side
 
 class Surroundings:
     def __init__(self, graph: Graph, pricer: Pricer) -> None:
-        self._pricer, self._position = pricer, {tensor: k for k, tensor in enumerate(graph.tensors)}
+        self.pricer, self._position = pricer, {tensor: k for k, tensor in enumerate(graph.tensors)}
         self.results = [*graph.outputs, *(new for _, new in graph.updates), *(c.witness for c in graph.checks)]
         self.readers: dict[Tensor, list[Tensor]] = defaultdict(list)
         for tensor in graph.tensors:
@@ -37,7 +37,7 @@ class Surroundings:
             for tensor in part:
                 if tensor in later:
                     new[tensor] = rereading(tensor, new)
-            return self._pricer.seconds([new[tensor] for tensor in leaving], sources)
+            return self.pricer.seconds([new[tensor] for tensor in leaving], sources)
 
         return seconds
 

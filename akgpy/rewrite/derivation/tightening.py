@@ -12,7 +12,7 @@ _MOST_ROUNDS = 32
 
 
 def tidied(expression: Expression) -> Iterator[tuple[str, Expression]]:
-    """The steps to a tight form, each with the name of its rule."""
+    """The steps to a tight form, each with the name of its rule. Mere bookkeeping has no name."""
     for _ in range(_MOST_ROUNDS):
         steps = (step for number in range(len(expression.stages)) for step in _steps(expression, number))
         if (step := next(steps, None)) is None:
@@ -24,7 +24,7 @@ def tidied(expression: Expression) -> Iterator[tuple[str, Expression]]:
 def _steps(expression: Expression, number: int) -> Iterator[tuple[str, Expression]]:
     stage = expression.stages[number]
     if (where := _needed(expression, stage)) != stage.where:
-        yield "tighten ranges", expression.spliced(number, number + 1, stage._replace(where=where))
+        yield "", expression.spliced(number, number + 1, stage._replace(where=where))
     if number == len(expression.stages) - 1:
         return
     if number and not stage.extents:
@@ -38,10 +38,10 @@ def _steps(expression: Expression, number: int) -> Iterator[tuple[str, Expressio
         point = dict(zip(stage.kept, reader.factors[0].at, strict=True))
         inner = stage._replace(where=tuple(c for c in stage.where if c not in outer))
         asking = reader._replace(where=simplest([*reader.where, *(c.replace(point) for c in outer)]))
-        yield "widen ranges", expression.spliced(number, number + 2, inner, asking)
+        yield "", expression.spliced(number, number + 2, inner, asking)
     used = frozenset[Iter]().union(*(at.iters() for at in (*stage.subscripts, *stage.where)))
     if not used.issuperset(stage.kept) or 1 in stage.extents:
-        yield "change layout", change_layout(expression, number, [axis for axis in stage.kept if axis in used])
+        yield "", change_layout(expression, number, [axis for axis in stage.kept if axis in used])
 
 
 def _needed(expression: Expression, stage: Stage) -> tuple[Affine, ...]:
