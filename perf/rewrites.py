@@ -23,7 +23,7 @@ TOLERANCE = 1e-3  # of the results' mean size; BERT without a softmax triples it
 
 @contextlib.contextmanager
 def watched_rewriting():
-    """Gives a list that gets, for each graph, a function that rewrites it anew, its new text, and the seconds."""
+    """Gives a list with, for each graph, a function that rewrites it anew, its new text, and the seconds."""
     seen, prepare = [], planning.prepare
 
     def timed(graph, constants, machine, mode, predict):

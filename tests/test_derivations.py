@@ -22,7 +22,7 @@ from numpy_layers import convolve_transposed as numpy_transposed
 from numpy_layers import windows
 
 HARDWARE = "examples/quad_core.yaml"
-ALONE = akgpy.Search(seconds=600, without=set(akgpy.rewrite.options.FAMILIES) - {"derivations"})
+ALONE = akgpy.Search(seconds=600, nodes=200, without=set(akgpy.rewrite.options.FAMILIES) - {"derivations"})
 
 
 def integers(*shapes, dtype=np.float32):
@@ -176,7 +176,8 @@ def planned(function, arrays, rewrite=ALONE, **options):
         akgpy.trace(function, *arrays), **{"hardware": HARDWARE, "rewrite": rewrite} | options
     )
     np.testing.assert_array_equal(interpret(plan.graph, arrays)[0], function(*arrays))
-    return plan, *([x for x in plan.findings if isinstance(x, kind)] for kind in (Derivation, Effort))
+    efforts = [x for x in plan.findings if isinstance(x, Effort) and x.method == "derivations"]
+    return plan, [x for x in plan.findings if isinstance(x, Derivation)], efforts
 
 
 def narrow(x, w):
@@ -218,7 +219,7 @@ def test_an_exhausted_budget_leaves_a_right_graph(budget, size):
 def test_taps_that_only_meet_padding_are_dropped(hardware, dtype):
     arrays = [np.sign(x) for x in integers((4, 128, 6, 6), (128, 128, 3, 3), dtype=dtype)]
     _, (record,), _ = planned(lambda x, w: numpy_convolve(x, w, 1, 6, 6), arrays, hardware=hardware)
-    assert [step.rule for step in record.steps][0] == "tighten ranges"
+    assert record.steps[0].rule == "tighten ranges"
     assert "sum(p<128) X[" in record.steps[-1].result
 
 
@@ -258,7 +259,7 @@ def test_a_compiled_band_of_the_users_own_formula():
 
     a, b = integers((301, 48), (301, 48))
     graph = akgpy.trace(own, a, b)
-    assert "substitute iterators" in str(akgpy.explain(graph, rewrite="search"))
+    assert "substitute iterators" in str(akgpy.explain(graph, hardware=HARDWARE, rewrite=ALONE))
     np.testing.assert_array_equal(
         akgpy.compile(graph, rewrite="search")(a, b)[0], band(a[None], b[None], 20, 3)[0]
     )
