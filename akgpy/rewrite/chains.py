@@ -20,7 +20,7 @@ from akgpy.ir.expr import Apply, Const, Expr, Read
 from akgpy.ir.graph import Compute, Graph, Tensor, iterators, own_point
 from akgpy.ir.primitives import PRIMITIVES
 from akgpy.ir.reducers import SUM
-from akgpy.rewrite.mapping import replaced, results_of
+from akgpy.rewrite.mapping import replaced, results_of, through_views
 from akgpy.rewrite.orders import Grouping, Orders
 from akgpy.rewrite.pricing import Pricer, can_price
 from akgpy.rewrite.products import (
@@ -34,6 +34,7 @@ from akgpy.rewrite.products import (
     stored,
 )
 from akgpy.rewrite.records import Derivation, Names, Step
+from akgpy.rewrite.softmax import is_softmax_weight
 from akgpy.tiling.timing import NEST_SECONDS
 
 MOST_FACTORS = 32
@@ -123,12 +124,16 @@ def _gathered(root: Tensor, uses: Counter[Tensor], pricer: Pricer) -> _Chain:
 
 
 def _opens(tensor: Tensor, is_own: bool) -> bool:
-    """What others read too stays whole, unless it is a view or an outer product, which are never stored."""
+    """What others read too stays whole, unless it is a view or an outer product, which are never stored.
+
+    So does a softmax-weighted sum: in any other order, all its weights would have to be stored.
+    """
     if not is_ring(tensor):
         return False
     (value,) = tensor.expressions
     if len(tensor.domain) > tensor.ndim:
-        return is_own and can_price(tensor)
+        weights = map(is_softmax_weight, through_views(factors_of(value)))
+        return is_own and can_price(tensor) and not any(weights)
     is_product = isinstance(value, Apply) and value.primitive in ("mul", "neg", "div")
     is_free = is_own or tensor.size > sum(operand.size for operand in tensor.operands)
     return (isinstance(value, Read) or (is_product and is_free)) and can_price(tensor)

@@ -58,6 +58,17 @@ def softmax_of(value: Expr, axes: tuple[Iter, ...]) -> Expr | None:
     return None
 
 
+def is_softmax_weight(factor: Expr) -> bool:
+    """Whether it is ``exp(s - max(s))`` as users write it, alone or over a divisor."""
+    term, *_ = operands_of(factor, "div") or (factor,)
+    return any(map(_is_shifted, operands_of(term, "exp")))
+
+
+def _is_shifted(argument: Expr) -> bool:
+    parts = operands_of(argument, "sub")
+    return bool(parts and reduced_axes(parts[1], MAX, parts[0]))
+
+
 def _score(term: Expr, axes: tuple[Iter, ...]) -> Expr | None:
     """``s``, if ``term`` is ``exp(s - max(s))`` with the maximum over ``axes``."""
     for argument in operands_of(term, "decay"):
@@ -72,7 +83,7 @@ def _element(tensor: Tensor) -> Expr:
 
 def _shifted_exponential(tensor: Tensor) -> Tensor | None:
     for argument in operands_of(_element(tensor), "exp"):
-        if (parts := operands_of(argument, "sub")) and reduced_axes(parts[1], MAX, parts[0]):
+        if _is_shifted(argument):
             return redefined(tensor, [expr.apply("decay", argument)], {})
     return None
 
