@@ -188,7 +188,7 @@ def _cones(graph: Graph, stored: Collection[Tensor]) -> dict[Tensor, _Cone]:
             continue
         nodes = walk.nodes(tensor.expressions)
         parts = [cones[node.tensor] for node in nodes if isinstance(node, Read)]
-        work = sum(map(walk.node_work, nodes)) + sum(
+        work = sum(walk.node_work(node) * _share(node, tensor) for node in nodes) + sum(
             cones[node.tensor].work * min(1, node.tensor.size / tensor.size)
             for node in nodes
             if isinstance(node, Read)
@@ -202,6 +202,13 @@ def _cones(graph: Graph, stored: Collection[Tensor]) -> dict[Tensor, _Cone]:
             len(parts) == 1 and parts[0].is_padded and all(map(_only_pads, nodes)),
         )
     return cones
+
+
+def _share(node: Expr, tensor: Tensor) -> float:
+    """Of the elements, those that pay for a node: a loaded subscript serves a whole row."""
+    if not isinstance(node, Read) or not node.operands or not tensor.size:
+        return 1
+    return math.prod(axis.extent for axis in {a for x in node.operands for a in x.iters}) / tensor.size
 
 
 def _only_pads(node: Expr) -> bool:

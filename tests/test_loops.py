@@ -236,8 +236,9 @@ def test_cores_that_share_by_edges_give_the_same_bits(threads):
     (pointers, columns), x = rows(lengths, 3001), normal(3001, 8)
     graph = graph_of(aggregation, pointers, columns, x)
     alone, shared = (akgpy.compile(graph, threads=n) for n in (1, threads))
-    assert shared.kernels[-1].tiles.parts == (threads, 1)
-    launches = build_schedule(akgpy.fusion.fuse(graph, threads=threads)).launches
+    plan = akgpy.fusion.fuse(graph, threads=threads)
+    assert plan.groups[-1].nests[-1].tiles.parts == (threads, 1)
+    launches = build_schedule(plan).launches
     assert any(call.routine.deal for launch in launches for call in launch.calls)
     one_hub = np.where(np.arange(3002) > 1500, pointers[-1], 0)
     jumbled = np.random.default_rng(0).permutation(pointers) // 100
