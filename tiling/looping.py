@@ -74,12 +74,18 @@ class LoopTraffic:
         self.accesses = [a for group in problem.outside for a in group if a.trips is not None]
 
     def moved(self, box: Box, above: Level, kept: int, cores: int, *, is_cold: bool) -> tuple[int, float]:
-        """The bytes that a box brings into a cache with room for ``kept`` bytes, and the time that takes."""
+        """The bytes that a box brings into a cache with room for ``kept`` bytes, and the time that takes.
+
+        The accesses share that room by how much each touches, unless it holds them all.
+        """
         total, seconds = 0.0, 0.0
-        for access in self.accesses:
-            whole, touched = access.size * access.itemsize, self._touched(access, box)
+        touches = [self._touched(access, box) for access in self.accesses]
+        holds_all = sum(access.size * access.itemsize for access in self.accesses) <= kept
+        for access, touched in zip(self.accesses, touches, strict=True):
+            whole = access.size * access.itemsize
             first = min(whole, touched) * is_cold
-            nbytes = first + (touched - first) * max(0, 1 - kept / whole)
+            room = whole if holds_all else kept * touched / (sum(touches) or 1)
+            nbytes = first + (touched - first) * max(0, 1 - room / whole)
             waiting = above.latency / self.machine.line / _LINES_IN_FLIGHT * access.gathered
             total, seconds = total + nbytes, seconds + nbytes * max(1 / above.rate(cores), waiting)
         return round(total), seconds
