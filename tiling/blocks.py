@@ -60,7 +60,19 @@ class Blocks:
         reusing = {axis for axis in self.sweep.axes if all(axis not in f.axes for f in self.panels)}
         packed = tuple(self.task[axis] if axis in reusing else size for axis, size in enumerate(box))
         caches = len(self.machine.levels) - 1
+        if caches > 1 and self._strips_stream(box):
+            packed = self.task
         return [packed] * caches if caches < 2 else [self.task] * (caches - 2) + [packed, box]
+
+    def _strips_stream(self, box: Box) -> bool:
+        """Whether one panel has all lanes and stays whole, so that large strips pass once, row after row."""
+        (term, *others), steps = self.reduced, self.chosen.registers.steps
+        packed = [self.sweep.factors[pack.factor] for pack in self.chosen.packs]
+        is_one_panel = self.task[self.lane] <= min(box[self.lane], steps[self.lane])
+        if others or not is_one_panel or _nbytes(self.task, self.panels) > self.panel_budget:
+            return False
+        is_in_place = all(f not in packed and f.shortest_stride(term) == 1 for f in self.strips)
+        return is_in_place and _nbytes(self.task, self.strips) > 2 * self.panel_budget
 
     def needed(self, level: int, box: Box) -> int:
         """The bytes that must stay in a cache for its tile to be of use."""

@@ -38,8 +38,9 @@ def with_prefetches(
     is_far = any(cost.moved_bytes for cost in plan.costs[:-1])
     if not nest.factors:
         return replace(step, prefetches=(*ahead.other_sweeps(), *ahead.looked_up_rows())) if is_far else step
-    found = [*ahead.next_terms(packed)]
-    if is_far:
+    strips = [*ahead.next_strips(packed)] if is_far else []
+    found = [*ahead.next_terms(packed), *strips]
+    if is_far and not strips:
         found += ahead.panels(packed)
         if run := ahead.run(step):
             step = replace(step, loops=(*step.loops[:-1], Loop(ahead.term, run, False), step.loops[-1]))
@@ -131,6 +132,22 @@ class _Prefetcher:
             if isinstance(read, Read) and {self.lane, self.term} <= read.iters and self.rows:
                 address = read.affines[0] + _PANEL_LEAD * (read.affines[0].stride(self.term) or 0)
                 yield from (Prefetch(read.tensor, at) for at in self._lines(read.tensor, address))
+
+    def next_strips(self, packed: Mapping[Expr, Expr]) -> Iterator[Prefetch]:
+        """A strip that is read in place and meets one panel only has no time to wait for its lines. If its rows
+        adjoin, each term asks for its share of the next strip, and anything more would only be in the way.
+        """
+        is_whole = self.tiling.sizes[self.machine.pack_level][self.term.number] >= self.term.extent
+        if self.rows is None or self.lane.extent > self.width or not is_whole or is_open(self.term):
+            return
+        height = self.registers.steps[self.rows.number]
+        for read in (x for x in self.nest.factors if isinstance(x, Read) and x not in packed):
+            (address,) = read.affines
+            strides = address.stride(self.lane), address.stride(self.term), address.stride(self.rows)
+            if strides == (0, 1, self.term.extent) and read.tensor.nbytes > _own_room(self.machine):
+                first = address + affine(self.term) * (height - 1) + height * self.term.extent
+                for at in range(0, height, self._line(read.tensor)):
+                    yield Prefetch(read.tensor, first + at)
 
     def run(self, step: Pass) -> int:
         """The terms between two rounds of prefetches, or 0 if the innermost loop is too short to cut.
