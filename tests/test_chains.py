@@ -123,6 +123,31 @@ def test_leaves_alone(function):
     assert not is_rewritten(planned(function, integers(SQUARE, SQUARE, VECTOR)))
 
 
+@pytest.mark.parametrize(
+    "step", [lambda m, s: m * (1 / 1024), lambda m, s: m / s[0, 0], lambda m, s: m * (1 / s)], ids=range(3)
+)
+def test_scalings_at_each_step_keep_a_long_product_in_range(step):
+    def power(a, v, s):
+        return functools.reduce(lambda m, _: step(m @ a, s), range(14), a) @ v
+
+    arguments = [np.full(shape, x, np.float32) for shape, x in (((64, 64), 16), (64, 1), ((64, 1), 1024))]
+    np.testing.assert_array_equal(interpret(planned(power, arguments).graph, arguments)[0], power(*arguments))
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+@pytest.mark.parametrize(
+    "scaled", [lambda x, _: x / abs(x).max(), lambda x, _: x * (1 / x.max()), lambda x, size: x * (1 / size)]
+)
+def test_a_scaling_against_overflow_stays_in_its_place(scaled, size):
+    def function(a, b, v):
+        return scaled(a, size) @ scaled(b, size) @ v
+
+    a, b, v = integers(SQUARE, SQUARE, VECTOR)
+    plan = planned(function, arguments := (a * size, b * size, v))
+    assert is_rewritten(plan)
+    np.testing.assert_allclose(interpret(plan.graph, arguments)[0], function(*arguments), atol=1e-2)
+
+
 def test_a_factor_outside_its_sum_gives_no_negative_zero():
     v, w = -np.ones(900, np.float32), np.zeros(700, np.float32)
     plan = planned(CHEAPER["factor"][0], (v, w))
