@@ -203,6 +203,17 @@ def test_sorted_edges_keep_a_base_negative_targets_and_outer_axes(ufunc):
     assert "sort the edges by target" in planned(layer, (2, 300, 8), (30000,))[0]
 
 
+def test_sorting_leaves_the_loops_of_a_graph_that_has_a_node_for_each_edge():
+    other = gnn.graph(random_edges(60000, 50), nodes=60000)
+
+    def layer(edges, x, y):
+        return scattered(edges, x, x[edges[0]]) + gnn.aggregate(other, y)[:3000]
+
+    used, plan = planned(layer, (3000, 16), (60000, 1), constants=[0])
+    assert "sort the edges by target" in used
+    assert not any(value.counters for tensor in plan.graph.tensors for value in tensor.expressions)
+
+
 def test_compiled_with_constant_edges():
     edges, x = random_edges(200, 16000), small_integers(200, 128).astype("f4")
     jitted = akgpy.jit(normalised, constants=["edges"])

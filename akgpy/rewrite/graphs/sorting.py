@@ -93,10 +93,12 @@ class _Sorter:
         return self._columns[own, edge.extent]
 
     def _with_columns(self, tensor: Tensor) -> Tensor:
-        edge = tensor.axes[0]
+        """A subscript in a loop or under a guard has no value outside, and so stays where it is."""
+        edge, everywhere = tensor.axes[0], set(walk.unguarded_nodes(tensor.expressions))
 
         def looked_up(atom: Loaded) -> Affine:
-            if atom.value.iters != {edge} or atom.extent >= 2**31 or not self._is_constant(atom.value):
+            is_per_edge = atom.value in everywhere and atom.value.iters == {edge}
+            if not is_per_edge or atom.extent >= 2**31 or not self._is_constant(atom.value):
                 return affine(atom)
             column = self._column(_number(atom), edge)
             return expr.loaded(column[affine(edge)], atom.extent, checked=False)
