@@ -71,7 +71,8 @@ def array(object: Any, dtype: Any = None, *, copy: bool | None = True, order: st
     if isinstance(object, Operand) and object.precedence:
         target = _dtype(dtype, object.dtype)
         return astype(object, target, copy=bool(copy))
-    x = as_traced(object, None if dtype is None else _dtype(dtype))
+    plain = np.asarray(object) if type(object) is np.matrix else object  # as the sums of a sparse matrix are
+    x = as_traced(plain, None if dtype is None else _dtype(dtype))
     target = _dtype(dtype, x.dtype)
     in_order = {"C": is_row_major(x.shape, x.steps), "F": is_row_major(x.shape[::-1], x.steps[::-1])}
     if copy or x.scalar or target != x.dtype or not in_order.get(order, True):
@@ -79,9 +80,15 @@ def array(object: Any, dtype: Any = None, *, copy: bool | None = True, order: st
     return x.reshape((1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
 
 
-@rule(np.asarray, np.asanyarray, creates=True)
+@rule(np.asarray, creates=True)
 def asarray(a: Any, dtype: Any = None, order: str = "K", *, copy: bool | None = None) -> Any:
     return array(a, dtype, copy=copy, order=order)
+
+
+@rule(np.asanyarray, creates=True)
+def asanyarray(a: Any, dtype: Any = None, order: str = "K", *, copy: bool | None = None) -> Any:
+    """It would keep a matrix, which is refused."""
+    return array(as_traced(a) if type(a) is np.matrix else a, dtype, copy=copy, order=order)
 
 
 rule(np.copy)(lambda a, order="K": array(a, order=order))
