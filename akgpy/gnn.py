@@ -94,8 +94,10 @@ def aggregate(graph: Any, x: Any, reduce: str = "sum", weights: Any = None) -> A
     weights = found.weights if weights is None else as_traced(weights)
     is_float = dtypes.kind(x.dtype) in "fc" and (weights is None or dtypes.kind(weights.dtype) != "c")
     dtype = _reduced(x.dtype if is_float or weights is None else np.result_type(x.dtype, weights.dtype), reduce)
-    values = None if weights is None else tensor_of(weights, dtype)
-    return Traced(graphs.aggregate(found.links, tensor_of(x, dtype), reduce, values))
+    wide = dtype if weights is None else graphs.working_dtype(dtype)
+    values = None if weights is None else tensor_of(weights, wide)
+    total = graphs.aggregate(found.links, tensor_of(x, wide), reduce, values)
+    return Traced(total if wide == dtype else ops.cast(total, dtype))
 
 
 @_operator
@@ -131,18 +133,18 @@ def gcn(graph: Any, x: Any, weight: Any, bias: Any = None) -> Any:
     """
     h = _projected(x, weight, "weight")
     found = _square(graph, len(h))
-    links, numbers = found.with_self_loops()
+    (links, numbers), wide = found.with_self_loops(), graphs.working_dtype(h.dtype)
     if found.values is None or not found.values.size:
-        weights, degrees = None, ops.cast(links.degrees, h.dtype)
+        weights, degrees = None, ops.cast(links.degrees, wide)
     else:
-        given = ops.cast(found.values, h.dtype)
+        given = ops.cast(found.values, wide)
         weights = ops.pointwise(
             lambda k: expr.where(k < 0, 1, given[expr.loaded(k, given.size, checked=False)]), numbers
         )
         degrees = links.fold("add", weights)
     scales = Traced(ops.pointwise(lambda d: expr.where(d.equals(0), 0, 1 / expr.apply("sqrt", d)), degrees))
     total = Traced(graphs.aggregate(links, (scales[:, None] * h).tensor, "sum", weights))
-    return _biased(scales[:, None] * total, bias)
+    return _biased(Traced(tensor_of(scales[:, None] * total, h.dtype)), bias)
 
 
 @_operator

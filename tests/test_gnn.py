@@ -263,3 +263,24 @@ def test_a_malformed_graph_is_refused(graph, message):
 def test_arguments_that_do_not_fit_are_refused(call, message):
     with pytest.raises(AkgError, match=message):
         akgpy.jit(call)(np.ones((9, 2)))
+
+
+def test_half_floats_take_degrees_and_weights_that_they_cannot_hold():
+    star, x = np.repeat([[1], [0]], 70000, 1), np.ones((2, 1), np.float16)
+    weighted = gnn.graph([[1], [0]], np.float32([1e-8]))
+
+    def layers(x):
+        return gnn.aggregate(star, x, "mean"), gnn.gcn(star, x, x[:1]), gnn.aggregate(weighted, 1e4 * x)
+
+    want = np.float16([[[1], [0]], [[70000**0.5], [1]], [[1e-4], [0]]])
+    assert_allclose(akgpy.jit(layers)(x), want, rtol=2e-3, strict=True)
+
+
+@interpreting
+@pytest.mark.parametrize("convert", [np.asarray, np.array, np.ascontiguousarray])
+def test_the_sums_of_a_matrix_become_a_plain_array(convert):
+    def normalised(matrix, x):
+        return (matrix @ x) * convert(matrix.sum(1))
+
+    matrix, x = sparse.csr_matrix(as_matrix(EDGES, 9)), small_integers(9, 3)
+    assert_array_equal(akgpy.jit(normalised)(matrix, x), normalised(matrix, x), strict=True)

@@ -12,12 +12,12 @@ from functools import cached_property
 from akgpy.errors import AkgError
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Loaded, affine
-from akgpy.ir.dtypes import INT64
+from akgpy.ir.dtypes import FLOAT32, INT64, DType, is_half
 from akgpy.ir.expr import Apply, Const, Expr, Read
 from akgpy.ir.graph import Compute, Tensor
 from akgpy.ir.reducers import Fold
 from akgpy.ops.core import compute, full, scatter
-from akgpy.ops.elements import elementwise, pointwise
+from akgpy.ops.elements import cast, elementwise, pointwise
 from akgpy.ops.movement import concat, reshape, sliced
 
 REDUCTIONS = {"sum": "add", "mean": "add", "max": "max", "min": "min"}
@@ -170,8 +170,14 @@ def collect(edges: Edges, messages: Tensor, reduction: str) -> Tensor:
         return folded
     if reduction != "mean":
         return pointwise(lambda x, n: expr.where(n > 0, x, 0), folded, leading(edges.degrees, folded.ndim))
-    counts = pointwise(lambda n: expr.apply("max", n, 1).astype(folded.dtype), edges.degrees)
-    return elementwise("div", folded, leading(counts, folded.ndim))
+    wide = working_dtype(folded.dtype)
+    counts = pointwise(lambda n: expr.apply("max", n, 1).astype(wide), edges.degrees)
+    return cast(elementwise("div", cast(folded, wide), leading(counts, folded.ndim)), folded.dtype)
+
+
+def working_dtype(dtype: DType) -> DType:
+    """For degrees and weights, which a half float may not hold."""
+    return FLOAT32 if is_half(dtype) else dtype
 
 
 def aggregate(edges: Edges, x: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
