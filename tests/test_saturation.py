@@ -235,6 +235,21 @@ def test_a_users_rule_is_checked_for_shapes_and_shared_arguments():
     assert "your rule" not in rules_of(narrowed)
 
 
+def test_a_users_rule_is_left_out_where_its_own_code_fails():
+    def after(a):
+        rows, columns = a.shape
+        return a.reshape(rows, columns)
+
+    rule = akgpy.Rule(lambda a: np.log(np.exp(a)), after)
+    assert not rules_of(searched(lambda x: np.log(np.exp(x)), integers((6000,)), rules=rule))
+
+
+@pytest.mark.parametrize("options", [{"examples": np.eye(2)}, {"when": lambda: True}, {"when": np.isfinite}])
+def test_refuses_bad_options_of_a_rule(options):
+    with pytest.raises(akgpy.AkgError, match=f"Rule 'your rule': {next(iter(options))} must"):
+        akgpy.Rule(lambda a: a + a, lambda a: 2 * a, **options)
+
+
 def test_programs_with_other_rules_do_not_share_a_cache_entry():
     def function(x):
         return np.log(np.exp(x))

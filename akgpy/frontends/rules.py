@@ -46,9 +46,13 @@ class Rule(Law):
         with ops.origin(f"Rule {name!r}"):
             if not all(map(callable, (before, after, when or callable))):
                 raise AkgError("before, after and when must be functions")
+            if not isinstance(examples, list | tuple | None):
+                raise AkgError(f"examples must be a list of arguments, not a {type(examples).__name__}")
             arrays = _default_examples(before) if examples is None else list(map(np.asarray, examples))
             graphs = [clean_up(trace(function, *arrays)) for function in (before, after)]
             _check(graphs[0], graphs[1], arrays)
+            if when:
+                _check_condition(when, arrays)
         sides = _Sides(before, after, when, graphs[0])
         super().__init__(str(name), "own", (_pattern(graphs[0].outputs[0]),), sides.equals)
 
@@ -86,6 +90,13 @@ def _check(before: Graph, after: Graph, arrays: Sequence[Array]) -> None:
     scale = np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype.kind in "fc" else 0
     if not np.allclose(got, want, rtol=0, atol=_TOLERANCE * scale, equal_nan=True):
         raise AkgError("before and after give different values on the examples")
+
+
+def _check_condition(when: Callable[..., bool], arrays: Sequence[Array]) -> None:
+    try:
+        bool(when(*arrays))
+    except (TypeError, ValueError) as error:
+        raise AkgError(f"when must take the arguments of before, and give True or False: {error}") from error
 
 
 def _pattern(tensor: Tensor, at: int | None = None) -> Pattern:
@@ -131,5 +142,5 @@ class _Sides:
             return None
         try:
             return [clean_up(trace(function, *arrays)) for function in self._functions]
-        except AkgError:  # the shapes do not fit one side, so the rule does not hold for them
+        except Exception:  # both ran on the examples, so these shapes do not fit one side
             return None
