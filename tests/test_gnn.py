@@ -284,3 +284,8 @@ def test_the_sums_of_a_matrix_become_a_plain_array(convert):
 
     matrix, x = sparse.csr_matrix(as_matrix(EDGES, 9)), small_integers(9, 3)
     assert_array_equal(akgpy.jit(normalised)(matrix, x), normalised(matrix, x), strict=True)
+
+
+def test_a_graph_is_no_result():
+    with pytest.raises(akgpy.AkgError, match=r"call gnn\.graph outside it"):
+        akgpy.jit(lambda edges: gnn.graph(edges, nodes=3))(np.array([[0, 1], [1, 2]]))

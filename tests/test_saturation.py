@@ -1,5 +1,6 @@
 """Equality saturation: its laws, its extraction, its budgets and users' rules."""
 
+import functools
 import importlib.util
 import itertools
 import math
@@ -295,3 +296,19 @@ def test_names_the_missing_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(akgpy.AkgError, match=r"akgpy\[search\]"):
         akgpy.fusion.fuse(akgpy.trace(np.exp, np.zeros(3)), rewrite="search")
+
+
+SCALED = {
+    "at each step": (lambda a, b: functools.reduce(lambda m, _: m @ a * 2.0**-20, range(7), b), 2**14),
+    "by a maximum": (lambda a, b: (a / a.max()) @ (b / b.max()), 1e25),
+    "by a tiny literal": (lambda a, b: (a * 1e-25) @ (b * 1e-25), 1e25),
+}
+
+
+@pytest.mark.parametrize("name", SCALED)
+def test_scalings_that_keep_values_in_range_stay(name):
+    scaled, size = SCALED[name]
+    arguments = [np.full(shape, x, np.float32) for shape, x in (((64, 64), size), ((64, 64), size), (64, 1))]
+    graph = akgpy.trace(lambda a, b, v: scaled(a, b) @ v, *arguments)
+    plan = akgpy.fusion.fuse(graph, "examples/quad_core.yaml", rewrite=akgpy.Search(nodes=300))
+    np.testing.assert_allclose(interpret(plan.graph, arguments)[0], scaled(*arguments[:2]).sum(1), rtol=1e-5)

@@ -4,9 +4,6 @@ A sum, or a part of one, takes in the products and sums that only it reads. That
 which opt_einsum puts in order. A factor without a summed subscript thereby leaves its sum, and so does a
 divisor. A count of operations picks the candidates, and the fusion pass and tile solver have the last word.
 Only products are regrouped, so the bound on the rounding error stays what it was.
-
-Scalings that leave their places are multiplied with each other, while all else is multiplied without them.
-Either may overflow, so only a few leave, and none that seems to be there to keep the values in range.
 """
 
 import functools
@@ -22,7 +19,7 @@ from akgpy.ir.affine import Iter, affine
 from akgpy.ir.expr import Apply, Const, Expr, Read
 from akgpy.ir.graph import Compute, Graph, Tensor, iterators, own_point
 from akgpy.ir.primitives import PRIMITIVES
-from akgpy.ir.reducers import MAX, SUM
+from akgpy.ir.reducers import SUM
 from akgpy.rewrite.mapping import replaced, results_of, through_views
 from akgpy.rewrite.orders import Grouping, Orders
 from akgpy.rewrite.pricing import Pricer, can_price
@@ -37,15 +34,13 @@ from akgpy.rewrite.products import (
     stored,
 )
 from akgpy.rewrite.records import Derivation, Names, Step
+from akgpy.rewrite.scalings import MOST_SCALINGS, keeps_in_range, scalings_among
 from akgpy.rewrite.softmax import is_softmax_weight
 from akgpy.tiling.timing import NEST_SECONDS
 
 MOST_FACTORS = 32
 #: Of one product of constants, which the first call has to wait for.
 MOST_FOLDED_POINTS = 2**36
-_MOST_SCALINGS = 2  # that leave their places in one chain
-_MILD_LITERALS = 2.0**24  # from its reciprocal up to this, a literal may leave
-_MOST_STEPS_FROM_MAXIMUM = 8
 _ESTIMATED_SHARE, _PREDICTED_SHARE = 0.85, 0.95  # of the old time, which the new must stay below
 
 
@@ -111,8 +106,8 @@ def _gathered(root: Tensor, uses: Counter[Tensor], pricer: Pricer) -> _Chain:
         summed = [*chain.summed, *inner.summed]
         factors, divisors = _without_divisors(inner.factors, summed)
         is_opaque = len(factors) == 1 and not (inner.summed or divisors or isinstance(factors[0], Read))
-        scalings = [] if tensor is root else _scalings(factors, divisors, summed)
-        if is_opaque or moved + len(scalings) > _MOST_SCALINGS or any(map(_keeps_in_range, scalings)):
+        scalings = [] if tensor is root else scalings_among(factors, divisors, summed)
+        if is_opaque or moved + len(scalings) > MOST_SCALINGS or any(map(keeps_in_range, scalings)):
             chain.factors.append(factor)
             continue
         chain.summed, moved = summed, moved + len(scalings)
@@ -159,27 +154,6 @@ def _without_divisors(factors: Iterable[Expr], summed: list[Iter]) -> tuple[list
         else:
             kept.append(factor)
     return kept, divisors
-
-
-def _scalings(factors: list[Expr], divisors: list[Expr], summed: list[Iter]) -> list[Expr]:
-    """The floats among them that would leave all sums. A sign changes no magnitude."""
-    spanned = frozenset[Iter]().union(*(x.iters for x in factors))
-    free = [x for x in factors if x.iters < spanned and x.iters.isdisjoint(summed)]
-    floats = [x for x in (*free, *divisors) if dtypes.kind(x.dtype) == "f"]
-    return [x for x in floats if not isinstance(x, Const) or abs(x.value) != 1]
-
-
-def _keeps_in_range(scaling: Expr) -> bool:
-    """Whether it is an extreme literal, or follows from a maximum, as in ``x / abs(x).max()``."""
-    if isinstance(scaling, Const):
-        return not 1 / _MILD_LITERALS <= abs(scaling.value) <= _MILD_LITERALS
-    tensors = {read.tensor for read in walk.reads([scaling])}
-    for _ in range(_MOST_STEPS_FROM_MAXIMUM):
-        reducers = {t: t.definition.reducer for t in tensors if isinstance(t.definition, Compute)}
-        if MAX in reducers.values():
-            return True
-        tensors = {operand for t, reducer in reducers.items() if not reducer for operand in t.operands}
-    return False
 
 
 def _improved(chain: _Chain, pricer: Pricer) -> tuple[Tensor, Derivation] | None:

@@ -12,6 +12,7 @@ from akgpy.frontends.tracing.array import Traced, tensor_of
 from akgpy.frontends.tracing.dispatch import Symbolic, concrete
 from akgpy.frontends.tracing.mirror import Mirror
 from akgpy.frontends.tracing.proxies import link_of
+from akgpy.frontends.tracing.sparse import TracedGraph
 from akgpy.frontends.tracing.watching import is_static, is_users
 from akgpy.ir.graph import Tensor
 
@@ -78,6 +79,8 @@ class Results:
                 if cls is list
                 else f"tuple.__new__({constant(cls)}, {items})"
             )
+        if isinstance(value, TracedGraph):
+            raise AkgError("the function gives back or stores a graph; call gnn.graph outside it")
         if isinstance(value, Symbolic | type):
             return constant(concrete(value))
         if not isinstance(value, FunctionType) and (fields := _fields(value)):

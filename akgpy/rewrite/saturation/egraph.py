@@ -12,6 +12,7 @@ from akgpy.rewrite.mapping import rereading, without_views
 from akgpy.rewrite.pricing import Pricer
 from akgpy.rewrite.records import between
 from akgpy.rewrite.saturation.matching import Match, Matcher
+from akgpy.rewrite.scalings import pinned_scalings
 
 
 @dataclass(eq=False)
@@ -48,7 +49,8 @@ class EGraph:
         self._slots: dict[Hashable, Tensor] = {}
         self._templates: dict[Hashable, int] = {}
         self._by_form: dict[tuple[int, tuple[int, ...]], Node] = {}
-        self.written = {tensor: self._add_written(tensor) for tensor in graph.tensors}
+        pinned = pinned_scalings(graph)
+        self.written = {tensor: self._add_written(tensor, tensor in pinned) for tensor in graph.tensors}
 
     def leader(self, number: int) -> int:
         return self._leaders.get(number, number)
@@ -99,13 +101,14 @@ class EGraph:
             source.made.append(known or node)
             classes[tensor] = (known or node).home
 
-    def _add_written(self, tensor: Tensor) -> Node:
+    def _add_written(self, tensor: Tensor, is_pinned: bool) -> Node:
         node = self._node(tensor, [self._classes[operand] for operand in tensor.operands], None)
         node.written, self._classes[tensor], plain = tensor, node.home, without_views(tensor)
-        self._enter(node, [signature(tensor), *(forms(tensor) if plain is tensor else ())])
+        labels = [] if is_pinned else forms(plain)
+        self._enter(node, [signature(tensor), *(labels if plain is tensor else ())])
         if plain is not tensor:
             node.twin = self._node(plain, [self._classes[operand] for operand in plain.operands], node.home)
-            self._enter(node.twin, forms(plain))
+            self._enter(node.twin, labels)
         return node
 
     def _node(self, tensor: Tensor, operands: Sequence[int], home: int | None) -> Node:
