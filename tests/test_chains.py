@@ -216,3 +216,13 @@ def test_the_commands_take_the_option():
 def test_refuses_another_option(option):
     with pytest.raises(akgpy.AkgError, match="rewrite must be 'none', 'basic', 'search'"):
         akgpy.compile(akgpy.trace(np.exp, np.zeros(3)), rewrite=option)
+
+
+@pytest.mark.parametrize("n", [600, 1500, 4096])
+def test_two_products_with_vectors_share_a_nest_only_if_both_run_along_its_rows(n):
+    def nests(function):
+        arguments = [np.broadcast_to(np.float32(0), shape) for shape in ((n, n), (n, n), (n,))]
+        return sum(len(group.nests) for group in planned(function, arguments).groups)
+
+    assert nests(lambda a, b, v: a @ b @ v) == 2
+    assert nests(lambda a, _, v: a.T @ a @ v) == 1

@@ -19,7 +19,7 @@ from akgpy.tiling.limits import Limits
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD, Effort, LevelCost, Pack, RegisterTile, Tile, TilePlan
 from akgpy.tiling.problem import Box, Problem, ceil_div, points, prime_factors, resized, round_up
-from akgpy.tiling.registers import register_tile
+from akgpy.tiling.registers import cutting_cost, register_tile
 from akgpy.tiling.timing import NEST_SECONDS, overlapped
 from akgpy.tiling.traffic import Traffic
 
@@ -188,7 +188,8 @@ def _price(
     """Each cache's traffic, the time spent computing, and the whole time."""
     machine, task = traffic.machine, tuple(map(min, tiles[0].sizes, problem.extents))
     work = sum(
-        tile.cost * points(task, sweep.axes) for tile, sweep in zip(registers, problem.sweeps, strict=True)
+        (tile.cost + cutting_cost(sweep, tile, problem.extents, tiles[-1].sizes)) * points(task, sweep.axes)
+        for tile, sweep in zip(registers, problem.sweeps, strict=True)
     )
     for pack in packs:
         sizes = tiles[pack.level].sizes

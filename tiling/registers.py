@@ -85,13 +85,24 @@ def _candidate(
                 break
             run *= steps[axis] if axis == across else extents[axis]
         if lane in reduction.axes:
-            cost += (2 * math.log2(lanes) + 4) / max(run, fill)
+            cost += _folding(lanes) / max(run, fill)
         else:
             stores = max(a.cost(lane, lanes) for a in sweep.accesses if a.role == "result")
             cost += (
                 4 / max(run, points(tuple(steps), reduction.axes)) + stores / points(extents, reduction.axes)
             ) / fill
     return RegisterTile(tuple(order), tuple(steps), lane, lanes, across, cost)
+
+
+def _folding(lanes: int) -> float:
+    """The instructions that fold a vector's lanes into a result."""
+    return 2 * math.log2(lanes) + 4
+
+
+def cutting_cost(sweep: Sweep, tile: RegisterTile, extents: Box, box: Box) -> float:
+    """What a point costs more where ``box`` cuts reductions along the lanes, which fold at each of its ends."""
+    cut = [r.axes for r in sweep.reductions if tile.lane in r.axes and not sweep.factors]
+    return _folding(tile.lanes) * sum(1 / points(box, axes) - 1 / points(extents, axes) for axes in cut)
 
 
 def _unroll(
