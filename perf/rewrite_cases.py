@@ -33,7 +33,7 @@ class BandInChunks(Band):
 
     def forward(self, a, c):
         (batch, length, depth), reach, dilation = a.shape, self.reach, self.dilation
-        rows = min(reach, 64)
+        rows = max(n for n in range(1, min(reach, 64) + 1) if length // dilation % n == 0)
         a, c = (x.view(batch, -1, dilation, depth).transpose(1, 2) for x in (a, c))
         blocks = nn.functional.pad(c, (0, 0, reach, reach)).unfold(2, rows + 2 * reach, rows)
         dense = a.reshape(batch, dilation, -1, rows, depth) @ blocks
@@ -137,6 +137,7 @@ CASES = [
     Case("SRCNN convolution", lambda: nn.Conv2d(32, 1, 5, padding=2, bias=False), [(16, 32, 224, 224)]),
     _band(1024, 32),
     _band(4096, 256),
+    _band(10000, 1000),
     *_batched("InfoGAN generator", lambda: generator(228, (448, 256, 128, 64, 3), 2), 228, 1, 1),
     *_batched("DCGAN generator", lambda: generator(100, (512, 256, 128, 64, 3), 4), 100, 1, 1),
     *_batched("FSRCNN last layer", lambda: nn.ConvTranspose2d(56, 1, 9, 4, 3, 1), 56, 32, 32),
