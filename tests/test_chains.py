@@ -222,7 +222,8 @@ def test_refuses_another_option(option):
 def test_two_products_with_vectors_share_a_nest_only_if_both_run_along_its_rows(n):
     def nests(function):
         arguments = [np.broadcast_to(np.float32(0), shape) for shape in ((n, n), (n, n), (n,))]
-        return sum(len(group.nests) for group in planned(function, arguments).groups)
+        plan = akgpy.fusion.fuse(akgpy.trace(function, *arguments), "examples/quad_core.yaml", threads=1)
+        return sum(len(group.nests) for group in plan.groups)
 
     assert nests(lambda a, b, v: a @ b @ v) == 2
     assert nests(lambda a, _, v: a.T @ a @ v) == 1
