@@ -20,7 +20,7 @@ MODES = ("inference", "training")
 NAMES = ("transformer", "gpt", "bert", "wide_and_deep", "deepfm", "resnet50", "yolov3", "force_field")
 DROPOUT, TRACKED_STEPS = 0.1, 20
 TOLERANCE = 1e-3  # of the results' mean size
-DRIFT = 0.02  # of how far eager PyTorch's loss moves
+DRIFT = 0.02  # of how far eager PyTorch's loss moves, beyond the control's
 
 
 def onnx_runtime(torch, case, threads):
@@ -92,13 +92,23 @@ def first_calls(torch, make, case, backends, count):
 
 
 def drift(torch, name):
-    """The greatest distance from eager PyTorch's loss, over its range. Dropout is off, as masks differ."""
-    steps = [training(torch, built(torch, name, 0), backend) for backend in (OURS, "eager")]
-    ours, eager = ([step() for _ in range(TRACKED_STEPS)] for step in steps)
-    distance = max(abs(a - b) for a, b in zip(ours, eager, strict=True)) / (max(eager) - min(eager))
-    if not distance <= DRIFT:
+    """The greatest distance from eager PyTorch's loss, over its range. Dropout is off, as masks differ.
+
+    Training can amplify rounding. The control is eager PyTorch itself, with its inputs moved by one last bit.
+    """
+    cases = [built(torch, name, 0) for _ in range(3)]
+    for x in cases[2].inputs:
+        if x.is_floating_point():
+            x.data = torch.nextafter(x.data, x.data + torch.randn_like(x))
+    steps = [training(torch, *pair) for pair in zip(cases, ("eager", OURS, "eager"), strict=True)]
+    eager, ours, moved = ([step() for _ in range(TRACKED_STEPS)] for step in steps)
+    distance, control = (
+        max(abs(a - b) for a, b in zip(losses, eager, strict=True)) / (max(eager) - min(eager))
+        for losses in (ours, moved)
+    )
+    if not distance <= control + DRIFT:
         raise ValueError(f"the losses {ours} do not track {eager}")
-    return {"drift": distance, "losses": ours}
+    return {"drift": distance, "control": control, "losses": ours}
 
 
 def measure(name, mode, options):
@@ -150,7 +160,8 @@ def line(name, record):
     compiling = ", ".join(
         f"{backend} {seconds:.1f} s" for backend, seconds in record["compile_seconds"].items()
     )
-    tracking = f"; the loss is within {record['drift']:.1e} of eager's range" if "drift" in record else ""
+    tracking = "; the loss is within {drift:.1e} of eager's range, the control {control:.1e}"
+    tracking = tracking.format_map(record) if "drift" in record else ""
     speed = harness.case_line(name, record["seconds"])
     return f"{speed}: {record['share']:.1%} ours; compiled by {compiling}{tracking}"
 
