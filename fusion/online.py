@@ -9,7 +9,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from akgpy import ops
-from akgpy.fusion.windows import Window
 from akgpy.ir import walk
 from akgpy.ir.affine import Affine, Iter, affine
 from akgpy.ir.dtypes import is_half
@@ -18,6 +17,7 @@ from akgpy.ir.graph import Compute, Graph, Shape, Tensor
 from akgpy.ir.reducers import MAX, SUM, SoftmaxSum
 from akgpy.rewrite.mapping import spelt_out, through_views
 from akgpy.rewrite.softmax import softmax_of
+from akgpy.rewrite.windows import Window
 
 _REDUCER = SoftmaxSum()
 

@@ -15,11 +15,11 @@ from akgpy.fusion.online import Attention
 from akgpy.fusion.precedents import Precedents
 from akgpy.fusion.reasons import Cause, Reason
 from akgpy.fusion.slices import Cutter, Result, Slices, first_window, inner_nests, online_shape
-from akgpy.fusion.windows import Windows
 from akgpy.ir import walk
 from akgpy.ir.extents import any_open, pieces
 from akgpy.ir.graph import Compute, Graph, Shape, Tensor
 from akgpy.poly.slices import Sharing
+from akgpy.rewrite.windows import Windows
 from akgpy.tiling import slicing
 from akgpy.tiling.machine import Machine
 

@@ -17,7 +17,6 @@ from akgpy.fusion.inlining import Given, Inlined
 from akgpy.fusion.layouts import Layout
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.online import Attention, OnlineState
-from akgpy.fusion.windows import Window, Windows, open_piece
 from akgpy.ir import expr, extents
 from akgpy.ir.affine import Affine, Parameter, affine, dot
 from akgpy.ir.expr import Read
@@ -26,6 +25,7 @@ from akgpy.ir.statements import Statement, buffer
 from akgpy.poly.masks import unmasked_slices
 from akgpy.poly.slices import Sharing, slice_loops
 from akgpy.rewrite.mapping import spelt_out
+from akgpy.rewrite.windows import Window, Windows, open_piece
 from akgpy.tiling import TilePlan, slicing
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.problem import Problem, ceil_div

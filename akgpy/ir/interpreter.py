@@ -28,7 +28,7 @@ from akgpy.ir.expr import (
 )
 from akgpy.ir.graph import Compute, Data, Graph, Scatter, Tensor, row_major
 from akgpy.ir.primitives import PRIMITIVES
-from akgpy.ir.reducers import SUM, ArgBest, Fold
+from akgpy.ir.reducers import SUM, ArgBest, Fold, Least, Ranked
 
 _POINTS_AT_ONCE = 1 << 22
 
@@ -214,6 +214,9 @@ def _define(tensor: Tensor, arrays: Mapping[Tensor, Array], exact: bool) -> Arra
     result = np.empty(tensor.shape, _working(tensor.dtype, exact))
     if not tensor.size:
         return result
+    if isinstance(definition.reducer, Ranked):
+        result[...] = _ranked(definition, definition.reducer, _Points(ranges, arrays, exact))
+        return result
     # Cut the result's axes, outermost first, until a piece is small enough to hold in memory.
     held = tensor.size if _factors(definition) else math.prod(axis.extent for axis in tensor.domain)
     steps = []
@@ -250,9 +253,24 @@ def _compute(definition: Compute, points: _Points) -> Any:
     if isinstance(definition.reducer, ArgBest):
         best = (np.argmax if definition.reducer.largest else np.argmin)(rows[0], -1, keepdims=True)
         return np.take_along_axis(rows[1], best, -1)[..., 0]
-    assert isinstance(definition.reducer, Fold)
-    combine: Any = PRIMITIVES[definition.reducer.primitive].evaluate
+    reducer = definition.reducer
+    combine: Any = PRIMITIVES[reducer.primitive].evaluate if isinstance(reducer, Fold) else np.fmin
+    assert isinstance(reducer, Fold | Least)
     return combine.reduce(np.ascontiguousarray(rows[0]), -1, dtype=rows[0].dtype)
+
+
+def _ranked(definition: Compute, reducer: Ranked, points: _Points) -> Array:
+    *kept, length = points.shape
+    keys, items, ranks = (
+        x.reshape(x.shape or (1,) * len(points.shape)) for x in points.values(definition.values)
+    )
+    keys, items = (np.broadcast_to(x, (*x.shape[:-1], length)) for x in (keys, items))
+    if reducer.largest:
+        order = length - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1]
+    else:
+        order = np.argsort(keys, kind="stable")
+    places = np.take_along_axis(order, np.broadcast_to(ranks, (*kept, 1)), -1)
+    return np.take_along_axis(items, places, -1)[..., 0]
 
 
 def _scatter(tensor: Tensor, definition: Scatter, points: _Points) -> Array:

@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from akgpy.errors import CompilerBugError
 from akgpy.ir import dtypes
 from akgpy.ir.dtypes import FLOAT64, INT64, DType
 from akgpy.ir.expr import Apply, Expr, apply, cast, const, where
@@ -106,6 +107,43 @@ class ArgBest(Reducer):
 
 
 @dataclass(frozen=True, slots=True)
+class Least(Reducer):
+    """The first value of a sort: the minimum of floats, which is NaN only if all are."""
+
+    def identity(self, dtype: DType) -> State:
+        return (const(math.nan, dtype),)
+
+    def merge(self, a: State, b: State) -> State:
+        return (where(a[0].equals(a[0]), where(b[0] < a[0], b[0], a[0]), b[0]),)
+
+    def __str__(self) -> str:
+        return "least"
+
+
+@dataclass(frozen=True, slots=True)
+class Ranked(Reducer):
+    """The item of one rank in a stable sort along one axis. Its values are a key, an item and that rank.
+
+    NaN is the largest key. The state is the best keys and their items, which is no scalar. So kernels never
+    see it, and where chunks merge it, they sort two states laid end to end.
+    """
+
+    largest: bool  # comes first
+
+    def identity(self, dtype: DType) -> State:
+        raise CompilerBugError("a sort was not spelt out")
+
+    def merge(self, a: State, b: State) -> State:
+        raise CompilerBugError("a sort was not spelt out")
+
+    def finish(self, state: State, dtype: DType) -> Expr:
+        return state[1]
+
+    def __str__(self) -> str:
+        return "descending rank" if self.largest else "ascending rank"
+
+
+@dataclass(frozen=True, slots=True)
 class WideSum(Reducer):
     """A float32 sum kept in float64."""
 
@@ -199,5 +237,5 @@ class OfStates(Reducer):
 
 
 SUM, PRODUCT, MIN, MAX = Fold("add"), Fold("mul"), Fold("min"), Fold("max")
-ALL, ANY = Fold("and"), Fold("or")
+ALL, ANY, LEAST = Fold("and"), Fold("or"), Least()
 ARGMAX, ARGMIN = ArgBest(largest=True), ArgBest(largest=False)

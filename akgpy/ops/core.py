@@ -15,7 +15,7 @@ from akgpy.ir.dtypes import Array
 from akgpy.ir.expr import Expr, Operand
 from akgpy.ir.extents import as_extent
 from akgpy.ir.graph import Compute, Data, Scatter, Shape, Tensor, iterators
-from akgpy.ir.reducers import SUM, Reducer
+from akgpy.ir.reducers import SUM, Ranked, Reducer
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**56
@@ -96,8 +96,11 @@ def reduction(
     dtype = values[0].dtype
     if dtypes.kind(dtype) == "c" and str(reducer) != "add":
         raise AkgError("complex numbers can only be reduced by a sum")
-    nothing = reducer.identity(dtype)
-    result = reducer.finish(reducer.merge(nothing, values), dtype)
+    if isinstance(reducer, Ranked):
+        result = reducer.finish(values, dtype)
+    else:
+        nothing = reducer.identity(dtype)
+        result = reducer.finish(reducer.merge(nothing, values), dtype)
     if math.prod(extents) == 0:
         return compute(shape, lambda *_: reducer.finish(nothing, dtype))
     if math.prod(extents) == 1:

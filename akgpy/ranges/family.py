@@ -20,6 +20,7 @@ from akgpy.ranges.sampling import Limits as Limits
 from akgpy.ranges.sampling import Values as Values
 from akgpy.ranges.sampling import samples
 from akgpy.ranges.unknowns import IrregularError, Unknowns
+from akgpy.rewrite.ranks import has_open_ranks
 from akgpy.runtime.program import Program, remembered
 
 _MOST_RANGES = 16  # older ones are read from the disk cache again
@@ -83,7 +84,7 @@ class Family:
             opened, unknowns = lifted(found)
         except IrregularError:
             return None
-        if not (extras := unknowns.arguments(outline)):
+        if not (extras := unknowns.arguments(outline)) or any(map(has_open_ranks, opened.tensors)):
             return None
         whole = self._compiled(opened, values)
         self._ranges = [(unknowns, whole), *self._ranges[: _MOST_RANGES - 1]]

@@ -4,16 +4,19 @@ Kernels clamp such subscripts, so they never reach outside a tensor. The checks 
 into an error, and they run before any argument is changed.
 """
 
+import itertools
 from dataclasses import replace
 
 from akgpy import ops
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Loaded
 from akgpy.ir.dtypes import INT64
-from akgpy.ir.expr import Expr
+from akgpy.ir.expr import Expr, Position, Read
 from akgpy.ir.extents import live
 from akgpy.ir.graph import Check, Graph, Tensor
 from akgpy.ir.reducers import MAX
+from akgpy.rewrite.mapping import through_views
+from akgpy.rewrite.ranks import is_ranked
 
 
 def add_checks(graph: Graph) -> Graph:
@@ -22,11 +25,23 @@ def add_checks(graph: Graph) -> Graph:
         if not walk.has_loaded_subscript(tensor.expressions):
             continue
         for node, path in walk.guarded_nodes(tensor.expressions):
-            for atom in walk.checked_subscripts(node):
+            for atom in itertools.filterfalse(_is_a_position_in_range, walk.checked_subscripts(node)):
                 culprit = _culprit(atom, path)
                 if culprit not in checks:
                     checks[culprit] = Check(_largest(culprit, tensor.origin), atom)
     return replace(graph, checks=tuple(checks.values())) if checks else graph
+
+
+def _is_a_position_in_range(atom: Loaded) -> bool:
+    """As those are that a sort gives. A check would need the whole sort, however few of them are used."""
+    (value,) = through_views([atom.value])
+    if not isinstance(value, Read) or not is_ranked(value.tensor):
+        return False
+    item = value.tensor.expressions[1]
+    return (
+        isinstance(item, Position)
+        and 0 <= item.affines[0].bounds()[0] <= item.affines[0].bounds()[1] < atom.extent
+    )
 
 
 def _culprit(atom: Loaded, path: walk.Path) -> Expr:
