@@ -11,15 +11,17 @@ import functools
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NoReturn, TypeVar
 
 from akgpy import hwmodels, progress
+from akgpy.chunks.policy import as_limit
+from akgpy.chunks.program import Chooser
 from akgpy.errors import AkgError
 from akgpy.fusion.inlining import Given
 from akgpy.fusion.layouts import Layout
-from akgpy.fusion.plan import FusionPlan, plan_fusion
+from akgpy.fusion.plan import FusionPlan, plan_fusion, prepared_for_chunks
 from akgpy.fusion.saved import plan_dict, saved_mode, with_tiles
 from akgpy.ir.constants import as_keys, constant_inputs
 from akgpy.ir.graph import Check, Graph, OpenGraph
@@ -27,7 +29,7 @@ from akgpy.ranges.family import Family, Limits, Values
 from akgpy.ranges.opened import OpenProgram
 from akgpy.rewrite.options import Mode, Rewrite, Search, as_mode
 from akgpy.runtime import cache, linking
-from akgpy.runtime.executable import Executable, Needs, as_bytes
+from akgpy.runtime.executable import Demand, Executable, Needs, as_bytes
 from akgpy.runtime.gpu import records
 from akgpy.runtime.gpu.kernels import cuda_kernel
 from akgpy.runtime.gpu.program import DeviceProgram
@@ -36,10 +38,11 @@ from akgpy.runtime.npu import simulation as npu
 from akgpy.runtime.profiling import Timed
 from akgpy.runtime.program import Kernel, Program
 from akgpy.schedule.device import DeviceCode
+from akgpy.schedule.gpu.program import GridSchedule, schedule_grids
 from akgpy.schedule.gpu.target import for_cuda, runs_cuda
 from akgpy.schedule.launches import Launch, Schedule
 from akgpy.schedule.npu.listing import kernel_text
-from akgpy.schedule.npu.program import schedule_pipes
+from akgpy.schedule.npu.program import PipedSchedule, schedule_pipes
 from akgpy.schedule.program import build_schedule
 from akgpy.tiling.files import read_plan
 from akgpy.tiling.machine import Machine, machine
@@ -59,6 +62,8 @@ def compile(
     constants: Iterable[int | str] | Mapping[Any, Any] | None = None,
     plan: object = None,
     ranges: Mapping[str, tuple[int, int]] | None = None,
+    memory_limit: int | str | None = None,
+    client: Any = None,
     **unknown: Any,
 ) -> Program:
     """Fuse, tile and compile ``graph`` for ``hardware``, to run on ``threads`` cores (default: all).
@@ -68,15 +73,20 @@ def compile(
     inputs whose values do not change between calls. If it maps them to their values, calls may leave those
     inputs out. ``plan`` is a saved or edited plan, or its path, whose tile sizes replace the solver's.
     ``ranges`` has the least and the greatest value of some open extents, by their names. ``rewrite`` says how
-    far to look for a cheaper formula: "none", "basic", "search", or an ``akgpy.Search``.
+    far to look for a cheaper formula: "none", "basic", "search", or an ``akgpy.Search``. ``memory_limit``
+    bounds ``peak_bytes``, in bytes or as text such as "100 MiB"; without it, the memory that is available does.
+    ``client`` is a Dask client whose workers share the work, each chunk on ``threads`` cores (default: one).
     """
     if unknown:
         raise AkgError(
             f"there is no option {next(iter(unknown))!r}; "
-            "the options are hardware, threads, simulate, rewrite, constants, plan and ranges"
+            "the options are hardware, threads, simulate, rewrite, constants, plan, ranges, "
+            "memory_limit and client"
         )
-    chip = hwmodels.load(hardware)
-    backend, target = _backend(chip, threads)
+    chip, limit = hwmodels.load(hardware), as_limit(memory_limit)
+    if client is not None and threads is None and runs_on_host(chip):
+        threads = 1
+    backend, _ = _backend(chip, threads)
     if not isinstance(simulate, bool) and not (isinstance(simulate, str) and simulate == "check"):
         raise AkgError(f"simulate must be False, True or 'check', not {simulate!r}")
     if simulate and not backend.has_simulator:
@@ -95,15 +105,17 @@ def compile(
         bound = functools.partial(
             compile, hardware=chip, threads=threads, simulate=simulate, rewrite=mode, constants=keys
         )
-        can_open = backend is _CpuStages and not isinstance(mode, Search)  # a search needs the extents
+        bound = functools.partial(bound, memory_limit=limit, client=client)
+        can_open = _can_open(hardware=chip, threads=threads, rewrite=mode, client=client)
         program: Program = OpenProgram(graph, bound, ranges, can_open=can_open)
         graph = graph.example
     elif ranges:
         raise AkgError("ranges: the graph has no open extents; leave the option out")
     elif isinstance(graph, Graph):
-        program = backend.program(
-            _Request(graph, chip, target, constant_inputs(graph, constants), saved, simulate, mode)
+        request = _Request(
+            graph, _Compiler(chip, threads, simulate, mode), constant_inputs(graph, constants), saved
         )
+        program = _program(request, limit, client)
     else:
         raise AkgError(f"compile takes a graph from akgpy.trace or akgpy.load, not a {type(graph).__name__}")
     if isinstance(constants, Mapping):
@@ -116,9 +128,30 @@ def compile_family(build: Callable[[Values], Graph], limits: Limits, **options: 
 
     ``limits`` has each symbol's least and greatest value, or None for no greatest.
     """
-    searches = isinstance(as_mode(options.get("rewrite", "basic")), Search)
-    exact = 0 if runs_on_host(**options) and options.get("plan") is None and not searches else None
-    return Family(build, limits, functools.partial(compile, **options), exact)
+    return Family(build, limits, functools.partial(compile, **options), 0 if _can_open(**options) else None)
+
+
+def _can_open(rewrite: Rewrite = "basic", plan: object = None, client: Any = None, **options: Any) -> bool:
+    """Whether one program may serve a range of extents. A search, a plan and chunks need them all."""
+    is_fixed = isinstance(as_mode(rewrite), Search) or plan is not None or client is not None
+    return not is_fixed and runs_on_host(**options)
+
+
+def _program(request: _Request, limit: int | None, client: Any) -> Program:
+    """One program for all of the graph if that will do, and otherwise one that runs it in chunks."""
+    graph = request.graph
+    with progress.shown(graph.name):
+        stages = request.compiler.stages(request)
+        chooser = Chooser(graph, stages.demand, request.compiler, limit, client)
+        whole = functools.partial(stages.program, dense_only=bool(request.saved) or limit is not None)
+        if not request.saved and graph.symbols is None:
+            return chooser.program(whole)
+        if client is not None:
+            raise AkgError(
+                "a plan is for one program, which a client cannot share; leave one of the options out"
+            )
+        chooser.policy.require_fit("it must stay one program, as its plan or its open extents say")
+        return whole()
 
 
 def runs_on_host(
@@ -138,36 +171,83 @@ def _backend(chip: hwmodels.Hardware, threads: int | None) -> tuple[type[_Stages
     return _NpuStages, found
 
 
+@dataclass(frozen=True)
+class _Compiler:
+    """The options that hold for a graph and for each of its pieces."""
+
+    chip: hwmodels.Hardware
+    threads: int | None
+    simulate: Simulate
+    rewrite: Mode
+
+    @property
+    def machine(self) -> Machine:
+        return _backend(self.chip, self.threads)[1]
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return runs_cuda(self.machine)
+
+    @property
+    def device_bytes(self) -> int | None:
+        return None if self.machine.staging is None else self.chip.memory.capacity
+
+    @property
+    def for_merging(self) -> _Compiler:
+        """States of chunks lie in main memory, and merge there."""
+        return self if self.machine.staging is None else _Compiler(hwmodels.load("host"), 1, False, "basic")
+
+    def stages(self, request: _Request) -> _Stages:
+        return _backend(self.chip, self.threads)[0](request, {})
+
+    def _of_piece(self, graph: Graph) -> _Stages:
+        """A search has had its turn with the whole graph."""
+        own = replace(self, rewrite="basic") if isinstance(self.rewrite, Search) else self
+        return own.stages(_Request(graph, own))
+
+    def prepared(self, graph: Graph) -> Graph:
+        return prepared_for_chunks(graph, self.machine, self.rewrite)
+
+    def demand(self, graph: Graph) -> Demand:
+        return self._of_piece(graph).demand
+
+    def program(self, graph: Graph) -> Program:
+        return self._of_piece(graph).program(dense_only=True)
+
+
 @dataclass(frozen=True, slots=True)
 class _Request:
     graph: Graph
-    chip: hwmodels.Hardware
-    machine: Machine
-    constants: frozenset[int]
-    saved: tuple[Mapping[str, Any], str] | None  # a plan, and where it is from
-    simulate: Simulate
-    rewrite: Mode
+    compiler: _Compiler
+    constants: frozenset[int] = frozenset()
+    saved: tuple[Mapping[str, Any], str] | None = None  # a plan, and where it is from
 
 
 class _Stages(ABC):
     """TVM is imported inside the methods, since that takes seconds and planning does not need it."""
 
     has_simulator: ClassVar[bool]
-    executable: Executable
 
     def __init__(self, request: _Request, strides: Mapping[int, tuple[int, ...]]) -> None:
-        self.request, self.strides = request, strides
+        self.request, self.compiler, self.strides = request, request.compiler, strides
         _shown("graph", request.graph)
 
-    @classmethod
     @abstractmethod
-    def program(cls, request: _Request) -> Program: ...
+    def program(self, *, dense_only: bool) -> Program: ...
+
+    @property
+    @abstractmethod
+    def demand(self) -> Demand: ...
+
+    @property
+    def cache_entries(self) -> Sequence[str]:
+        return ()
 
     @functools.cached_property
     def plan(self) -> FusionPlan:
         request = self.request
         given = Given({k: Layout(steps) for k, steps in self.strides.items()}, request.constants)
-        plan = plan_fusion(request.graph, request.machine, given, request.rewrite)
+        plan = plan_fusion(request.graph, self.compiler.machine, given, self.compiler.rewrite)
         return _shown("fusion plan", with_tiles(plan, *request.saved) if request.saved else plan)
 
     @property
@@ -185,14 +265,14 @@ class _Stages(ABC):
 
         So the rewritten graph is in the key where there are such rules, or the code must match the plan.
         """
-        request, mode = self.request, self.request.rewrite
-        is_unsure = isinstance(mode, Search) and (mode.rules or request.machine.staging or request.saved)
+        request, mode, target_machine = self.request, self.compiler.rewrite, self.compiler.machine
+        is_unsure = isinstance(mode, Search) and (mode.rules or target_machine.staging or request.saved)
         return cache.key(
             [
                 str(request.graph),
                 str(self.plan.graph) if is_unsure else repr(mode),
-                repr([sorted(self.strides.items()), sorted(request.constants)]),
-                repr(request.machine),
+                repr([sorted(self.strides.items()), sorted(request.constants), request.graph.is_checked]),
+                repr(target_machine),
                 repr(request.saved and plan_dict(self.plan)),
                 target,
             ]
@@ -208,21 +288,34 @@ class _CpuStages(_Stages):
         from akgpy.codegen import target
 
         super().__init__(request, strides)
-        self.processor = target.processor(request.chip.target)
-        if obstacle := target.why_not_runnable(self.processor):
-            self._parts(1, timed=False)[0]()
-            refuse, needs = functools.partial(_refuse, obstacle), self._needs()
-            self.executable = Executable(refuse, refuse if needs.kept_bytes else None, needs)
-        else:
-            self.executable = self._built(timed=False)
+        self.processor = target.processor(self.compiler.chip.target)
+        self._obstacle = target.why_not_runnable(self.processor)
 
-    def _built(self, *, timed: bool) -> Executable:
-        name = self._key(self.processor.identity + " timed" * timed)
-        if not _debugging() and (found := cache.load(name)):
-            return found
+    @functools.cached_property
+    def cache_entries(self) -> Sequence[str]:
+        return (self._key(self.processor.identity),)
+
+    @functools.cached_property
+    def _cached(self) -> Executable | None:
+        return None if self._obstacle or _debugging() else cache.load(*self.cache_entries)
+
+    @property
+    def demand(self) -> Demand:
+        needs = self._cached.needs if self._cached else self._needs
+        return Demand(needs.kept_bytes + needs.arena_bytes, needs.seconds)
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        if self._obstacle:
+            self._parts(1, timed=False)[0]()
+            refuse = functools.partial(_refuse, self._obstacle)
+            return Executable(refuse, refuse if self._needs.kept_bytes else None, self._needs)
+        return self._cached or self._built(self.cache_entries[0], timed=False)
+
+    def _built(self, name: str, *, timed: bool) -> Executable:
         with progress.shown(self.request.graph.name):
             whole = functools.cache(functools.partial(self._parts, timed=timed))
-            return cache.store(name, lambda most: whole(1 if _debugging() else most), self._needs())
+            return cache.store(name, lambda most: whole(1 if _debugging() else most), self._needs)
 
     def _parts(self, most: int, *, timed: bool) -> list[linking.Part]:
         from akgpy.codegen import module
@@ -235,17 +328,17 @@ class _CpuStages(_Stages):
 
     @functools.cached_property
     def timed(self) -> Timed:
-        from akgpy.codegen import target
-
-        if obstacle := target.why_not_runnable(self.processor):
-            _refuse(obstacle)
+        if self._obstacle:
+            _refuse(self._obstacle)
         kernels = [(self.plan.flow.operators(group.nests), group.seconds) for group in self.plan.groups]
-        return Timed(self.request.graph.name, self._built(timed=True).main, kernels)
+        name = self._key(f"{self.processor.identity} timed")
+        return Timed(self.request.graph.name, (cache.load(name) or self._built(name, timed=True)).main, kernels)
 
-    @classmethod
-    def program(cls, request: _Request) -> Program:
-        compile_for = functools.partial(cls, request)
-        return Program(request.graph, request.constants, compile_for, dense_only=bool(request.saved))
+    def program(self, *, dense_only: bool) -> Program:
+        def compile_for(strides: Mapping[int, tuple[int, ...]]) -> _CpuStages:
+            return _CpuStages(self.request, strides) if strides else self
+
+        return Program(self.request.graph, self.request.constants, compile_for, dense_only=dense_only)
 
     @functools.cached_property
     def schedule(self) -> Schedule:
@@ -268,10 +361,12 @@ class _CpuStages(_Stages):
         tir = module.emit_module(replace(self.schedule, launches=(launch,), setup=()), self.processor)
         return module.assembly(tir, self.processor) if assembly else str(tir.script())
 
+    @functools.cached_property
     def _needs(self) -> Needs:
-        constants = tuple(map(as_bytes, self.plan.program.constants))
-        cores = max((launch.cores for launch in self.schedule.launches + self.schedule.setup), default=1)
-        return Needs(constants, self.schedule.kept_bytes, self.schedule.arena_bytes, cores, bool(self.checks))
+        constants, schedule = tuple(map(as_bytes, self.plan.program.constants)), self.schedule
+        cores = max((launch.cores for launch in schedule.launches + schedule.setup), default=1)
+        sizes = schedule.kept_bytes, schedule.arena_bytes
+        return Needs(constants, *sizes, cores, bool(self.checks), self.plan.seconds)
 
 
 class _CudaStages(_Stages):
@@ -279,28 +374,45 @@ class _CudaStages(_Stages):
 
     has_simulator = True
 
-    def __init__(self, request: _Request) -> None:
-        super().__init__(request, {})
-        name = f"{self._key('cuda')}.json"
-        stored = None if _debugging() else cache.load_bytes(name)
-        self.code = records.decoded(stored) if stored else self._generated()
-        if not stored:
-            cache.store_bytes(name, records.encoded(self.code))
-        self.executable = simulated(self.code, checking=request.simulate == "check")
+    @functools.cached_property
+    def cache_entries(self) -> Sequence[str]:
+        return (f"{self._key('cuda')}.json",)
 
-    @classmethod
-    def program(cls, request: _Request) -> Program:
-        stages = cls(request)
-        if request.simulate:
-            return Program(request.graph, request.constants, lambda _: stages, dense_only=True)
-        return DeviceProgram(request.graph, request.constants, stages, stages.code)
+    @functools.cached_property
+    def _cached(self) -> DeviceCode | None:
+        stored = None if _debugging() else cache.load_bytes(*self.cache_entries)
+        return records.decoded(stored) if stored else None
 
-    def _generated(self) -> DeviceCode:
+    @functools.cached_property
+    def schedule(self) -> GridSchedule:
+        return schedule_grids(self.plan)
+
+    @property
+    def demand(self) -> Demand:
+        if code := self._cached:
+            return Demand(code.kept_bytes + code.arena_bytes, code.seconds)
+        return Demand(self.schedule.kept_bytes + self.schedule.arena_bytes, self.plan.seconds)
+
+    @functools.cached_property
+    def code(self) -> DeviceCode:
+        if self._cached:
+            return self._cached
         from akgpy.codegen.cuda.module import device_code
 
-        code = device_code(self.plan)
+        code = device_code(self.plan, self.schedule)
         _shown("CUDA", code.source)
+        cache.store_bytes(self.cache_entries[0], records.encoded(code))
         return code
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        return simulated(self.code, checking=self.compiler.simulate == "check")
+
+    def program(self, *, dense_only: bool) -> Program:
+        graph, constants = self.request.graph, self.request.constants
+        if self.compiler.simulate:
+            return Program(graph, constants, lambda _: self, dense_only=True)
+        return DeviceProgram(graph, constants, self, self.code)
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -313,24 +425,30 @@ class _NpuStages(_Stages):
 
     has_simulator = True
 
-    def __init__(self, request: _Request) -> None:
-        super().__init__(request, {})
-        self.schedule = schedule_pipes(self.plan)
-        for kernel in self.schedule.setup + self.schedule.kernels if _debugging() else ():
+    @functools.cached_property
+    def schedule(self) -> PipedSchedule:
+        schedule = schedule_pipes(self.plan)
+        for kernel in schedule.setup + schedule.kernels if _debugging() else ():
             _shown("instructions", kernel_text(kernel))
-        self.executable = npu.executable(
-            self.plan, self.schedule, request.chip, simulate=bool(request.simulate)
+        return schedule
+
+    @property
+    def demand(self) -> Demand:
+        return Demand(self.schedule.kept_bytes + self.schedule.arena_bytes, self.plan.seconds)
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        return npu.executable(
+            self.plan, self.schedule, self.compiler.chip, simulate=bool(self.compiler.simulate)
         )
 
-    @classmethod
-    def program(cls, request: _Request) -> Program:
-        stages = cls(request)
-        return Program(request.graph, request.constants, lambda _: stages, dense_only=True)
+    def program(self, *, dense_only: bool) -> Program:
+        return Program(self.request.graph, self.request.constants, lambda _: self, dense_only=True)
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
         pairs = zip(self.plan.groups, self.schedule.kernels, strict=True)
-        return tuple(npu.piped_kernel(group.tiles, kernel, self.request.chip) for group, kernel in pairs)
+        return tuple(npu.piped_kernel(group.tiles, kernel, self.compiler.chip) for group, kernel in pairs)
 
 
 def _refuse(obstacle: str, *_: object) -> NoReturn:

@@ -27,8 +27,9 @@ from akgpy.fusion.threads import can_share_launch
 from akgpy.fusion.updates import order_updates
 from akgpy.ir.graph import Graph, Tensor
 from akgpy.poly.bounds import check_bounds
-from akgpy.rewrite import prepare
+from akgpy.rewrite import prepare, prepare_for_chunks
 from akgpy.rewrite.options import Mode
+from akgpy.rewrite.pricing import Predict
 from akgpy.rewrite.records import Finding
 from akgpy.tiling import TilePlan
 from akgpy.tiling.files import write_plan
@@ -103,20 +104,25 @@ def plan_fusion(
 ) -> FusionPlan:
     """Graphs for one machine may share what is ``known``."""
     known = known or Precedents()
-
-    def predict(part: Graph, constants: frozenset[int]) -> float:
-        return _fused(part, machine, Given(constants=constants), known).seconds
-
     with _collector_paused():
-        if graph.symbols is None:  # else the graph of each call's extents is checked
+        if graph.symbols is None and not graph.is_checked:  # with symbols, each call's graph is checked
             check_bounds(graph)
-        graph, findings = prepare(graph, given.constants, machine, rewrite, predict)
+        graph, findings = prepare(graph, given.constants, machine, rewrite, _predicting(machine, known))
         if machine.is_npu and (looping := next((t for t in graph.tensors if t.has_loop), None)):
             raise AkgError(
                 f"{looping.origin or 'an operator'}: an NPU cannot run a loop whose bounds are data, "
                 "such as a sum over each node's edges; compile it for a CPU or a GPU"
             )
         return replace(_fused(graph, machine, given, known), rewrite=rewrite, findings=tuple(findings))
+
+
+def prepared_for_chunks(graph: Graph, machine: Machine, rewrite: Mode) -> Graph:
+    with _collector_paused():
+        return prepare_for_chunks(graph, machine, rewrite, _predicting(machine, Precedents()))
+
+
+def _predicting(machine: Machine, known: Precedents) -> Predict:
+    return lambda part, constants: _fused(part, machine, Given(constants=constants), known).seconds
 
 
 def _fused(graph: Graph, machine: Machine, given: Given, known: Precedents) -> FusionPlan:

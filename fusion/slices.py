@@ -20,12 +20,12 @@ from akgpy.fusion.online import Attention, OnlineState
 from akgpy.ir import expr, extents
 from akgpy.ir.affine import Affine, Parameter, affine, dot
 from akgpy.ir.expr import Read
-from akgpy.ir.graph import Compute, Graph, Shape, Tensor, reachable
+from akgpy.ir.graph import Graph, Shape, Tensor, reachable
 from akgpy.ir.statements import Statement, buffer
 from akgpy.poly.masks import unmasked_slices
 from akgpy.poly.slices import Sharing, slice_loops
 from akgpy.rewrite.mapping import spelt_out
-from akgpy.rewrite.windows import Window, Windows, open_piece
+from akgpy.rewrite.windows import Window, Windows, as_tensor, open_piece
 from akgpy.tiling import TilePlan, slicing
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.problem import Problem, ceil_div
@@ -204,9 +204,7 @@ class Cutter:
         self, window: Window, needs: Windows, state: OnlineState | None, pieces: Sequence[_Piece]
     ) -> None:
         (value,) = needs.cut_out(self._whole, {state.attention.result: state.finished()} if state else {})
-        output = Tensor(window.shape, value.dtype, Compute((value,)))
-        if isinstance(value, Read) and value is expr.read(value.tensor, tuple(map(affine, output.axes))):
-            output = value.tensor if value.tensor.shape == window.shape else output
+        output = as_tensor(value, window.shape)
         pitches = self.program.pitches.get(self.program.buffers[self.result.tensor], ())
         layout = Layout(self.result.strides, dot(window.origin, self.result.strides), pitches)
         self._add(Graph((), (output,)), state, pieces, layout=layout)

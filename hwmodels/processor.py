@@ -4,7 +4,7 @@ import math
 import os
 import subprocess
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,17 +58,17 @@ def from_sysfs(root: Path, cpus: Collection[int]) -> Processor:
 
     def sharers(listing: Path) -> int:
         """Fewer threads than CPUs, as under a quota, are spread out by the kernel."""
-        return max(1, math.ceil(len(_cpu_set(_text(listing)).intersection(cpus)) * cores / len(cpus)))
+        return max(1, math.ceil(len(_cpu_set(file_text(listing)).intersection(cpus)) * cores / len(cpus)))
 
     caches = {}
     for index in folder.glob("cache/index*"):
         level, size = _number(index / "level"), _number(index / "size")
-        if level and size and _text(index / "type") != "Instruction":
+        if level and size and file_text(index / "type") != "Instruction":
             line = _number(index / "coherency_line_size") or 64
             caches[level] = Cache(size, line, sharers(index / "shared_cpu_list"))
     # The current frequency would differ from run to run, and with it every cache key.
     kilohertz = _number(folder / "cpufreq/cpuinfo_max_freq")
-    kibibytes = _text(root / "proc/meminfo").partition("MemTotal:")[2].split()[:1]
+    kibibytes = file_text(root / "proc/meminfo").partition("MemTotal:")[2].split()[:1]
     return Processor(
         cores,
         "sysfs",
@@ -104,22 +104,27 @@ def _allowed_cpus() -> Collection[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
 
 
-def _within_quota(root: Path, cpus: int) -> int:
-    """``cpus``, or fewer where our cgroup or one above it grants less time. Knows versions 1 and 2."""
-    for entry in _text(root / "proc/self/cgroup").splitlines():
+def cgroup_folders(root: Path, controller: str) -> Iterator[tuple[Path, int]]:
+    """Those of our cgroup and of all above it, each with its version: 1 or 2."""
+    for entry in file_text(root / "proc/self/cgroup").splitlines():
         _, controllers, name = entry.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        group = Path(name.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controllers / part for part in (group, *group.parents)):
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            match " ".join(_text(folder / file) for file in files).split():
-                case [quota, period] if quota.isdigit() and period.isdigit():
-                    cpus = min(cpus, max(1, int(quota) // int(period)))
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            for part in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / controllers / part, 1 if controllers else 2
+
+
+def _within_quota(root: Path, cpus: int) -> int:
+    """``cpus``, or fewer where a cgroup grants less time."""
+    for folder, version in cgroup_folders(root, "cpu"):
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if version == 1 else ("cpu.max",)
+        match " ".join(file_text(folder / file) for file in files).split():
+            case [quota, period] if quota.isdigit() and period.isdigit():
+                cpus = min(cpus, max(1, int(quota) // int(period)))
     return cpus
 
 
-def _text(path: Path) -> str:
+def file_text(path: Path) -> str:
     """A file's contents, or nothing: kernels and containers differ in what they show."""
     try:
         return path.read_text().strip()
@@ -128,7 +133,7 @@ def _text(path: Path) -> str:
 
 
 def _number(path: Path) -> int:
-    text = _text(path)
+    text = file_text(path)
     digits = text.rstrip("KM")
     return int(digits) * {"K": 2**10, "M": 2**20}.get(text[-1], 1) if digits.isdigit() else 0
 

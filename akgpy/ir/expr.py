@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar, Union
 
@@ -124,6 +124,10 @@ class Expr:
     def __bool__(self) -> bool:
         raise AkgError("a tensor's element has no truth value while compiling; use where(condition, a, b)")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = {name: getattr(self, name) for name in type(self).__slots__}
+        return _unpickled, (type(self), self.dtype, self.args, self.affines, fields)
+
     def __str__(self) -> str:
         from akgpy.ir.printing import expression_text
 
@@ -221,14 +225,9 @@ class Loop(Expr):
 
 
 def _node(
-    cls: type[_Node],
-    dtype: DType,
-    args: tuple[Expr, ...] = (),
-    affines: tuple[Affine, ...] = (),
-    key: Hashable = None,
-    **fields: Any,
+    cls: type[_Node], dtype: DType, args: tuple[Expr, ...] = (), affines: tuple[Affine, ...] = (), **fields: Any
 ) -> _Node:
-    identity = (cls, dtype, args, affines, key)
+    identity = (cls, dtype, args, affines, *((fields["value"].tobytes(),) if cls is Const else fields.values()))
     node: _Node | None = _interned.get(identity)
     if node is None:
         node = cls()
@@ -257,6 +256,10 @@ def _node(
     return node
 
 
+def _unpickled(cls: type[Expr], dtype: DType, args: Any, affines: Any, fields: dict[str, Any]) -> Expr:
+    return _node(cls, dtypes.as_dtype(dtype), args, affines, **fields)
+
+
 def const(value: Any, dtype: DType) -> Const:
     """``value`` rounded to ``dtype``."""
     try:
@@ -264,11 +267,11 @@ def const(value: Any, dtype: DType) -> Const:
             scalar = np.array(value, dtype)[()]
     except (OverflowError, TypeError, ValueError):
         raise AkgError(f"the constant {value!r} cannot be held in {dtype}") from None
-    return _node(Const, dtype, key=scalar.tobytes(), value=scalar)
+    return _node(Const, dtype, value=scalar)
 
 
 def variable(name: str, dtype: DType) -> Variable:
-    return _node(Variable, dtype, key=name, name=name)
+    return _node(Variable, dtype, name=name)
 
 
 def position(index: Affine) -> Expr:
@@ -282,7 +285,7 @@ def as_index(value: Expr) -> Affine:
 
 
 def read(tensor: Tensor, index: Sequence[Affine]) -> Read:
-    return _node(Read, tensor.dtype, affines=tuple(index), key=tensor, tensor=tensor)
+    return _node(Read, tensor.dtype, affines=tuple(index), tensor=tensor)
 
 
 def loaded(
@@ -353,7 +356,7 @@ def apply(primitive: str, *operands: Operand) -> Expr:
         with np.errstate(all="ignore"):
             return const(np.asarray(rule.evaluate(*values)).astype(dtype), dtype)
     simpler = _without_constant(primitive, *args) if values and len(args) == 2 else None
-    return _node(Apply, dtype, args, key=primitive, primitive=primitive) if simpler is None else simpler
+    return _node(Apply, dtype, args, primitive=primitive) if simpler is None else simpler
 
 
 def reapply(node: Apply, args: tuple[Expr, ...]) -> Expr:
@@ -361,7 +364,7 @@ def reapply(node: Apply, args: tuple[Expr, ...]) -> Expr:
     for old, new in zip(node.args, args, strict=True):
         if new is not old and (new.dtype != old.dtype or isinstance(new, Const)):
             return apply(node.primitive, *args)
-    return _node(Apply, node.dtype, args, key=node.primitive, primitive=node.primitive)
+    return _node(Apply, node.dtype, args, primitive=node.primitive)
 
 
 def _without_constant(primitive: str, a: Expr, b: Expr) -> Expr | None:
@@ -440,7 +443,7 @@ def where(condition: Expr | Region, a: Operand, b: Operand, *, rare: bool = Fals
         raise AkgError("the condition of where must be a comparison; for equality write a.equals(b)")
     if isinstance(condition, Const):
         return yes if condition.value else no
-    return yes if yes is no else _node(Select, yes.dtype, (condition, yes, no), key=rare, rare=rare)
+    return yes if yes is no else _node(Select, yes.dtype, (condition, yes, no), rare=rare)
 
 
 def loop(
@@ -479,8 +482,7 @@ def loop(
 
 
 def loop_counter(first: Expr, stop: Expr, extent: int, level: int, trips: float) -> LoopCounter:
-    fields: dict[str, Any] = {"extent": extent, "level": level, "trips": trips}
-    return _node(LoopCounter, INT64, (first, stop), key=(extent, level, trips), **fields)
+    return _node(LoopCounter, INT64, (first, stop), extent=extent, level=level, trips=trips)
 
 
 def folded(primitive: str, counter: LoopCounter, term: Expr) -> Expr:
@@ -489,7 +491,7 @@ def folded(primitive: str, counter: LoopCounter, term: Expr) -> Expr:
         raise AkgError("complex numbers can only be reduced by a sum")
     if not counter.extent:
         return const(0 if primitive == "add" else dtypes.extremes(term.dtype)[primitive == "min"], term.dtype)
-    return _node(Loop, term.dtype, (counter, term), key=primitive, primitive=primitive)
+    return _node(Loop, term.dtype, (counter, term), primitive=primitive)
 
 
 def required(condition: Expr, value: Expr, failure: str) -> Expr:

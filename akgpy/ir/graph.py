@@ -149,6 +149,7 @@ class Graph:
     name: str = "graph"
     checks: tuple[Check, ...] = ()  # added by the compiler
     symbols: int | None = None  # the position of the int64 input with the values of its symbols
+    is_checked: bool = False  # it is a piece of a graph whose subscripts are proved or tested
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:

@@ -10,7 +10,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from akgpy.errors import AkgError
+from akgpy.errors import AkgError, OverLimitError
 from akgpy.ir.graph import Graph
 from akgpy.poly.bounds import check_bounds
 from akgpy.ranges.lifting import lifted
@@ -48,19 +48,20 @@ class Family:
         self._lock = threading.RLock()
         self.compilations = 0
 
-    def program(self, values: Values) -> Program:
-        """A program for inputs that are shaped as those of ``build(values)``."""
+    def program(self, values: Values, *, exact: bool = False) -> Program:
+        """A program for inputs that are shaped as those of ``build(values)``, and if ``exact``, no others."""
         try:
             key = tuple([values[name] for name in self._limits])
         except KeyError as error:
             raise AkgError(f"the symbol {error.args[0]} has no value") from None
-        found = self._members.get(key) or self._exact_members.get(key)
+        members = {} if exact else self._members
+        found = members.get(key) or self._exact_members.get(key)
         if found is None:
             with self._lock:
-                found = self._members.get(key) or self._exact_members.get(key) or self._member(key)
+                found = members.get(key) or self._exact_members.get(key) or self._member(key, exact=exact)
         return found
 
-    def _member(self, key: tuple[int, ...]) -> Program:
+    def _member(self, key: tuple[int, ...], *, exact: bool) -> Program:
         values = dict(zip(self._limits, key, strict=True))
         for name, (least, most) in self._limits.items():
             if values[name] < least or (most is not None and values[name] > most):
@@ -68,7 +69,7 @@ class Family:
                 raise AkgError(f"the symbol {name} is {values[name]}, but it must be {allowed}")
         graph = self._build(values)
         is_open = bool(values) and self._exact is not None and self.compilations >= self._exact
-        if is_open and (member := self._in_range(graph, values)):
+        if is_open and not exact and (member := self._in_range(graph, values)):
             return remembered(self._members, key, lambda: member, _MOST_MEMBERS)
         return remembered(self._exact_members, key, lambda: self._compiled(graph, values))
 
@@ -86,7 +87,10 @@ class Family:
             return None
         if not (extras := unknowns.arguments(outline)) or any(map(has_open_ranks, opened.tensors)):
             return None
-        whole = self._compiled(opened, values)
+        try:
+            whole = self._compiled(opened, values)
+        except OverLimitError:  # these extents alone may fit, or else run in chunks
+            return None
         self._ranges = [(unknowns, whole), *self._ranges[: _MOST_RANGES - 1]]
         return Restricted(whole, graph, extras)
 

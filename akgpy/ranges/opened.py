@@ -10,8 +10,9 @@ from akgpy.errors import AkgError
 from akgpy.ir.dtypes import Array
 from akgpy.ir.graph import Graph, OpenGraph, Shape
 from akgpy.ranges.family import Family, Limits, Values
-from akgpy.runtime.arguments import shape_of
-from akgpy.runtime.program import Compilation, Program, remembered
+from akgpy.runtime.arguments import is_dask, shape_of
+from akgpy.runtime.program import Kernel, Program, remembered
+from akgpy.runtime.simulator import Counts
 
 
 class OpenProgram(Program):
@@ -37,8 +38,20 @@ class OpenProgram(Program):
         self._compile, self._bound = compile_graph, dict[tuple[Shape, ...], Program]()
 
     @cached_property
-    def _dense(self) -> Compilation:  # type: ignore[override]
-        return self._compile(self._graph)._dense
+    def _latest(self) -> Program:
+        return self._compile(self._graph)
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self._latest.kernels
+
+    @property
+    def peak_bytes(self) -> int:
+        return self._latest.peak_bytes
+
+    @property
+    def counts(self) -> tuple[tuple[Counts, ...], ...]:
+        return self._latest.counts
 
     @property
     def compilations(self) -> int:
@@ -48,12 +61,13 @@ class OpenProgram(Program):
     def __call__(self, *inputs: Any, out: Any = None) -> tuple[Array, ...]:
         if len(inputs) != len(self._axes):
             inputs = self._completed(inputs)
-        program = self._program(tuple([shape_of(x, f"argument {k}") for k, x in enumerate(inputs)]))
-        self._dense = program._dense
+        shapes = tuple([shape_of(x, f"argument {k}") for k, x in enumerate(inputs)])
+        if any(isinstance(x, np.memmap) or is_dask(x) for x in inputs):  # only chunks take these by windows
+            program = self._family.program(self._values(shapes), exact=True)
+        else:
+            program = remembered(self._bound, shapes, lambda: self._family.program(self._values(shapes)))
+        self._latest = program
         return program(*inputs, out=out)
-
-    def _program(self, shapes: tuple[Shape, ...]) -> Program:
-        return remembered(self._bound, shapes, lambda: self._family.program(self._values(shapes)))
 
     def _built(self, values: Values) -> Graph:
         return self._open.bind(

@@ -21,7 +21,7 @@ from akgpy.rewrite.ranks import is_ranked
 
 def add_checks(graph: Graph) -> Graph:
     checks: dict[Expr, Check] = {}
-    for tensor in graph.tensors:
+    for tensor in () if graph.is_checked else graph.tensors:
         if not walk.has_loaded_subscript(tensor.expressions):
             continue
         for node, path in walk.guarded_nodes(tensor.expressions):

@@ -12,10 +12,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from akgpy.ir import expr, walk
-from akgpy.ir.affine import Affine, Clamped, Loaded, Parameter, affine
+from akgpy.ir.affine import Affine, Clamped, Iter, Loaded, Parameter, affine
 from akgpy.ir.expr import Expr, Read
 from akgpy.ir.extents import Open, pieces
-from akgpy.ir.graph import Compute, Shape, Tensor, iterators, own_point
+from akgpy.ir.graph import Compute, Scatter, Shape, Tensor, iterators, own_point
 from akgpy.poly.slices import reach
 
 
@@ -47,7 +47,11 @@ class Windows:
             if tensor in self._wanted:
                 window = self.of[tensor] = _covering(tensor, self._wanted.pop(tensor))
                 self._inside.append(tensor)
-                if all(_only_reads(node) for node in walk.nodes(tensor.expressions) if node.affines):
+                if isinstance(tensor.definition, Scatter):
+                    self.of[tensor] = _whole_where_scattered(tensor, window)
+                    self._wanted[tensor.definition.base].append(self.of[tensor].points)
+                    self._want(self._values(tensor))
+                elif all(_only_reads(node) for node in walk.nodes(tensor.expressions) if node.affines):
                     for read in tensor.reads:
                         is_alike = read.tensor.shape == tensor.shape and read.affines == own_point(tensor.shape)
                         self._wanted[read.tensor].append(
@@ -59,7 +63,9 @@ class Windows:
         self.of |= {tensor: _covering(tensor, subscripts) for tensor, subscripts in self._wanted.items()}
 
     def _values(self, tensor: Tensor) -> tuple[Expr, ...]:
-        return walk.substitute(tensor.expressions, dict(zip(tensor.axes, self.of[tensor].points, strict=True)))
+        (origin, shape), places = self.of[tensor], axis_places(tensor)
+        points = {axis: origin[k] + affine(Iter(axis.number, shape[k])) for axis, k in places.items()}
+        return walk.substitute(tensor.expressions, points)
 
     def _want(self, values: Sequence[Expr]) -> None:
         for read in walk.reads(values):
@@ -78,11 +84,51 @@ class Windows:
             return expr.read(cut[node.tensor], [at - start for at, start in zip(index, origin, strict=True)])
 
         for tensor in reversed(self._inside):
-            how = tensor.definition
-            assert isinstance(how, Compute)
-            how = Compute(walk.transform(self._values(tensor), redirected), how.reduced, how.reducer)
-            cut[tensor] = Tensor(self.of[tensor].shape, tensor.dtype, how, tensor.origin)
+            how, window, values = (
+                tensor.definition,
+                self.of[tensor],
+                walk.transform(self._values(tensor), redirected),
+            )
+            if isinstance(how, Scatter):
+                start = Compute(walk.transform([expr.read(how.base, window.points)], redirected))
+                sizes = {axis: window.shape[k] for axis, k in axis_places(tensor).items()}
+                how = Scatter(
+                    Tensor(window.shape, tensor.dtype, start, how.base.origin),
+                    tuple(Iter(axis.number, sizes.get(axis, axis.extent)) for axis in how.axes),
+                    tuple(
+                        expr.as_index(at) - first for at, first in zip(values[1:], window.origin, strict=True)
+                    ),
+                    values[0],
+                    how.combiner,
+                )
+            else:
+                assert isinstance(how, Compute)
+                how = Compute(values, how.reduced, how.reducer)
+            cut[tensor] = Tensor(window.shape, tensor.dtype, how, tensor.origin)
         return walk.transform(self.seeds, redirected)
+
+
+def as_tensor(value: Expr, shape: Shape) -> Tensor:
+    """The tensor that has ``value`` at each point of ``shape``, which may be the one that it reads."""
+    if isinstance(value, Read) and value.tensor.shape == shape and value.affines == own_point(shape):
+        return value.tensor
+    return Tensor(shape, value.dtype, Compute((value,)))
+
+
+def axis_places(tensor: Tensor) -> dict[Iter, int]:
+    """The iterators that run along one of the tensor's axes, each with the number of that."""
+    if not isinstance(how := tensor.definition, Scatter):
+        return {axis: axis.number for axis in tensor.axes}
+    sides = enumerate(zip(how.index, tensor.shape, strict=True))
+    return {a: k for k, (at, n) in sides for a in how.axes if at == affine(a) and a.extent == n > 1}
+
+
+def _whole_where_scattered(tensor: Tensor, window: Window) -> Window:
+    places = axis_places(tensor).values()
+    sides = [
+        side if k in places else (Affine(), tensor.shape[k]) for k, side in enumerate(zip(*window, strict=True))
+    ]
+    return Window(tuple(start for start, _ in sides), tuple(size for _, size in sides))
 
 
 def open_piece(number: int, extent: Open, size: int) -> tuple[Affine, int]:

@@ -1,5 +1,6 @@
 """Takes in arguments without copying them, and says what is wrong with those that do not fit."""
 
+import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -38,6 +39,11 @@ def as_array(value: Any, name: str) -> Array:
         raise AkgError(f"{name}: the tensor cannot be shared through DLPack: {error}") from None
 
 
+def is_dask(value: Any) -> bool:
+    """Whether it is a Dask array. Nobody has one before its module is imported."""
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
 def cuda_ordinal(value: Any) -> int | None:
     """The number of the CUDA device that holds a DLPack tensor; None for any other value."""
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
@@ -52,7 +58,7 @@ def cuda_ordinal(value: Any) -> int | None:
 def shape_of(value: Any, name: str) -> Shape:
     if isinstance(value, int | float):
         return ()
-    return tuple((as_array(value, name) if cuda_ordinal(value) is None else value).shape)
+    return tuple((value if is_dask(value) or cuda_ordinal(value) is not None else as_array(value, name)).shape)
 
 
 def _bfloat16_view(value: Any) -> Array:

@@ -15,7 +15,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +73,25 @@ def _unfinished() -> Iterator[Path]:
     folder().mkdir(parents=True, exist_ok=True, mode=0o700)
     with tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder()) as parent:
         yield Path(parent, "entry")
+
+
+def entry_files(name: str) -> dict[str, bytes]:
+    """For another machine's cache, by their names in the entry. A single file has none."""
+    path = folder() / name
+    try:
+        return {x.name: x.read_bytes() for x in path.iterdir()} if path.is_dir() else {"": path.read_bytes()}
+    except OSError:
+        return {}
+
+
+def install(name: str, files: Mapping[str, bytes]) -> None:
+    """The inverse of ``entry_files``. An entry that is there already stays."""
+    if files and not os.path.exists(folder() / name):
+        with contextlib.suppress(OSError), _unfinished() as path:
+            for part, content in files.items():
+                (path / part).parent.mkdir(exist_ok=True)
+                (path / part).write_bytes(content)
+            path.rename(folder() / name)
 
 
 def load(name: str) -> Executable | None:

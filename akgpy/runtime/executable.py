@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ class Needs:
     arena_bytes: int
     cores: int
     has_checks: bool
+    seconds: float = 0  # predicted
+
+
+class Demand(NamedTuple):
+    """What a graph takes as one program. It is known before there is any code."""
+
+    nbytes: int  # what is kept, and the arena
+    seconds: float  # predicted
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from akgpy.runtime.arguments import (
     is_addressable,
     overlapping,
 )
-from akgpy.runtime.executable import Executable
+from akgpy.runtime.executable import Demand, Executable
 from akgpy.runtime.gpu.nvrtc import Usage
 from akgpy.runtime.npu.timeline import Timeline
 from akgpy.runtime.simulator import Counts
@@ -79,6 +79,10 @@ class Compilation(Protocol):
     def checks(self) -> tuple[Check, ...]: ...
     @property
     def timed(self) -> profiling.Timed: ...
+    @property
+    def demand(self) -> Demand: ...
+    @property
+    def cache_entries(self) -> Sequence[str]: ...
 
 
 class Program:
@@ -89,6 +93,8 @@ class Program:
     """
 
     _largest_held_arena = 1 << 20  # a larger one goes back to the allocator, whose microseconds it hides
+    #: Given this program and a call's inputs and destinations, another that should take them, or None.
+    _detour: Callable[["Program", Sequence[Any]], "Program | None"] | None = None
 
     def __init__(
         self,
@@ -98,19 +104,26 @@ class Program:
         *,
         dense_only: bool = False,
     ) -> None:
-        self._graph, self._compile_for, self._dense_only = graph, compile_for, dense_only
+        self._declare(graph)
+        self._compile_for, self._dense_only = compile_for, dense_only
         self._dense = compile_for({})
+        self._needs = self._dense.executable.needs  # which builds the code now, and not in the first call
         self._variants: dict[Layouts, Compilation] = {}
+        self._constants, self._kept = sorted(constants), kept.Latest()
+        self._arenas: dict[Compilation, tuple[Array, ...]] = {}  # a call takes it out while it runs
+        self._is_plain = all(t.dtype != BFLOAT16 for t in graph.inputs + graph.outputs)
+
+    def _declare(self, graph: Graph) -> None:
+        """What the arguments are, however the program runs."""
+        self._graph, self._supplied = graph, dict[int, Any]()
         self._inputs = [(k, t.shape, t.dtype) for k, t in enumerate(graph.inputs)]
         self._outputs = [
             (np.empty if t.nbytes < allocator.SMALLEST_KEPT else allocator.empty, t.shape, t.dtype)
             for t in graph.outputs
         ]
         self._written = [graph.inputs.index(target) for target, _ in graph.updates]
-        self._constants, self._supplied = sorted(constants), dict[int, Any]()
-        self._kept = kept.Latest()
-        self._arenas: dict[Compilation, tuple[Array, ...]] = {}  # a call takes it out while it runs
-        self._is_plain = all(t.dtype != BFLOAT16 for t in graph.inputs + graph.outputs)
+        self._names = [f"argument {k} ({t.origin})" for k, t in enumerate(graph.inputs)]
+        self._names += [f"out[{k}]" for k in range(len(graph.outputs))]
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -119,7 +132,7 @@ class Program:
     @property
     def peak_bytes(self) -> int:
         """The planned peak of its temporaries and of every core's scratch."""
-        return self._dense.executable.needs.arena_bytes
+        return self._needs.arena_bytes
 
     @property
     def counts(self) -> tuple[tuple[Counts, ...], ...]:
@@ -168,17 +181,12 @@ class Program:
         """Arrays that a kernel cannot take as they are go through a copy: all inputs are read as they
         were before the call, and what is written lands in the order of the arguments.
         """
-        graph, count = self._graph, len(inputs)
-        given = [
-            accepted(x, t, f"argument {k} ({t.origin})", written=k in self._written)
-            for k, (x, t) in enumerate(zip(inputs, graph.inputs, strict=True))
-        ]
-        destinations = self._destinations(out)
-        given += [
-            accepted(x, t, f"out[{k}]", written=True)
-            for k, (x, t) in enumerate(zip(destinations, graph.outputs, strict=False))
-        ]
-        written = [*self._written, *range(count, len(given))]
+        graph, count, destinations = self._graph, len(inputs), self._destinations(out)
+        if self._detour and (other := self._detour(self, (*inputs, *destinations))):
+            return other(*inputs, out=out)
+        written = [*self._written, *range(count, count + len(destinations))]
+        arguments = zip((*inputs, *destinations), graph.inputs + graph.outputs, self._names, strict=False)
+        given = [accepted(x, t, name, written=k in written) for k, (x, t, name) in enumerate(arguments)]
         tangled = overlapping(given, written) if written else set()
         if tangled:
             self._refuse_shared_updates(
@@ -192,7 +200,7 @@ class Program:
                 usable = usable and (x.flags.c_contiguous or not self._dense_only)
                 arrays.append(x if usable else x.astype(t.dtype, order="C"))
             else:  # a failed check must leave it untouched
-                usable = usable and x.flags.c_contiguous and not self._dense.executable.needs.has_checks
+                usable = usable and x.flags.c_contiguous and not self._needs.has_checks
                 arrays.append(x if usable else allocator.empty(t.shape, t.dtype))
         arrays += [empty(shape, dtype) for empty, shape, dtype in self._outputs[len(destinations) :]]
 
@@ -235,6 +243,18 @@ class Program:
             self._arenas[compilation] = arena
         if failed:
             raise self._failure(compilation.checks[failed - 1], arrays[-1][0])
+
+    def _run_in(self, room: Array, inputs: Sequence[Any], outputs: Sequence[Array]) -> None:
+        """For dense arrays and a graph without checks. It keeps nothing, and takes no memory but ``room``."""
+        compilation = self._dense
+        executable, needs = compilation.executable, compilation.executable.needs
+        blocks = room[: needs.kept_bytes], room[needs.kept_bytes : needs.kept_bytes + needs.arena_bytes]
+        arrays = [*map(executable.export, (*inputs, *outputs)), *needs.constants]
+        arrays += [block.view(INT64) for block in blocks if block.size]
+        profile = profiling.active.get()
+        main = executable.main if profile is None else partial(profile.call, compilation.timed)
+        for entry in filter(None, (executable.setup, main)):
+            entry(*arrays) if needs.cores == 1 else run_on_cores(entry, arrays, needs.cores)
 
     def _failure(self, check: Check, witness: int) -> AkgError:
         return failure(check, witness)

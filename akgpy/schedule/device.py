@@ -52,6 +52,7 @@ class DeviceCode:
     constants: tuple[Array, ...]
     kept_bytes: int
     arena_bytes: int
+    seconds: float = 0  # predicted
 
     @property
     def source(self) -> str:

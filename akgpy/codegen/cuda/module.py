@@ -6,7 +6,7 @@ from importlib import resources
 from akgpy.codegen.cuda.kernels import kernel_text
 from akgpy.fusion.plan import FusionPlan
 from akgpy.schedule.device import DeviceCode, DeviceKernel, GridLaunch
-from akgpy.schedule.gpu.program import GridGroup, GridKernel, schedule_grids
+from akgpy.schedule.gpu.program import GridGroup, GridKernel, GridSchedule, schedule_grids
 
 
 @functools.cache
@@ -14,9 +14,9 @@ def prelude() -> str:
     return resources.files(__package__).joinpath("prelude.cuh").read_text()
 
 
-def device_code(plan: FusionPlan) -> DeviceCode:
+def device_code(plan: FusionPlan, schedule: GridSchedule | None = None) -> DeviceCode:
+    schedule = schedule or schedule_grids(plan)
     assert plan.machine.threads is not None
-    schedule = schedule_grids(plan)
     names: dict[GridKernel, str] = {}
 
     def described(group: GridGroup) -> DeviceKernel:
@@ -43,4 +43,5 @@ def device_code(plan: FusionPlan) -> DeviceCode:
         plan.program.constants,
         schedule.kept_bytes,
         schedule.arena_bytes,
+        plan.seconds,
     )

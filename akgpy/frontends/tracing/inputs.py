@@ -15,7 +15,7 @@ from akgpy.frontends.tracing.script import Path, Script
 from akgpy.frontends.tracing.session import current
 from akgpy.ir.dtypes import Array
 from akgpy.ir.graph import Tensor
-from akgpy.runtime.arguments import as_array
+from akgpy.runtime.arguments import as_array, is_dask
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,9 @@ class Inputs:
         script.require_same(f"type({path.variable})", type(value))
         if isinstance(value, np.ndarray):
             check_array_type(value, f"the argument {path.label}")
-        if type(value) is not np.ndarray:
+        if is_dask(value):
+            return self._lazy(value, path)
+        if type(value) not in (np.ndarray, np.memmap):
             value = as_array(value, path.label)
             source = f"{script.constant(as_array)}({path.variable}, {path.label!r})"
             path = script.fetch(source, path.label, argument=path.argument)
@@ -68,6 +70,20 @@ class Inputs:
             traced = self._add(tensor, Traced(tensor, steps), path)
         traced.is_input = True
         self.arrays.append((value, path, traced))
+        return traced
+
+    def _lazy(self, value: Any, path: Path) -> Traced:
+        """A Dask array, which has no memory to overlap another's."""
+        if self.snapshots and not path.argument:
+            raise AkgError(f"{path.label} is a Dask array that the function captures; pass it in, or use jit")
+        if any(extent != extent for extent in value.shape):
+            raise AkgError(f"the shape of {path.label} is unknown; call its compute_chunk_sizes() first")
+        name, tensor = path.variable, _placeholder(value, path)
+        self._script.require(
+            f"{name}.shape == {tensor.shape} and {name}.dtype == {self._script.constant(value.dtype)}"
+        )
+        traced = self._add(tensor, Traced(tensor), path)
+        traced.is_input = True
         return traced
 
     def fixed(self, array: Array, path: Path) -> Tensor:

@@ -32,6 +32,7 @@ from akgpy.frontends.tracing.inputs import Inputs
 from akgpy.frontends.tracing.script import Path, Script
 from akgpy.frontends.tracing.session import is_library
 from akgpy.frontends.tracing.watching import Drift, Inlined, fingerprint, is_static, is_users, same
+from akgpy.runtime.arguments import is_dask
 
 #: Gives the script's source for a value that the function made.
 Express = Callable[[Any], str]
@@ -92,7 +93,7 @@ class Mirror:
             _, stand_in, first = self._met[id(value)]
             script.require(f"{path.variable} is {first.variable}")
             return stand_in
-        if is_array and (path.argument or _is_plain_array(value)):
+        if (is_array and (path.argument or _is_plain_array(value))) or is_dask(value):
             return self._remember(value, self.inputs.array(value, path), path)
         if type(value) in (tuple, list) or _is_record(value):
             return self._sequence(value, path)

@@ -41,16 +41,20 @@ class DeviceProgram(Program):
         self._code, self._lock = code, threading.Lock()
         self._loaded: dict[Device, Loaded] = {}
         self._shared: dict[Device, _Kept] = {}
-        self._names = [f"argument {k} ({t.origin})" for k, t in enumerate(graph.inputs)]
-        self._names += [f"out[{k}]" for k in range(len(graph.outputs))]
 
     def __call__(self, *inputs: Any, out: Any = None) -> tuple[Any, ...]:
         if len(inputs) != len(self._inputs):
             inputs = self._completed(inputs)
         destinations = self._destinations(out)
+        if self._detour and (other := self._detour(self, (*inputs, *destinations))):
+            return other(*inputs, out=out)
         caller = caller_of(dict(zip(self._names, (*inputs, *destinations), strict=False)))
         with caller.selected(), caller.device.current():
             return self._call_on(caller, inputs, destinations)
+
+    def _run_in(self, room: Array, inputs: Sequence[Any], outputs: Sequence[Array]) -> None:
+        self(*inputs, out=outputs)
+        self._shared.clear()
 
     def _call_on(self, caller: Caller, inputs: Sequence[Any], destinations: Sequence[Any]) -> tuple[Any, ...]:
         graph, code, device, stream, count = (

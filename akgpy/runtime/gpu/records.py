@@ -30,7 +30,7 @@ def _kernel_record(kernel: DeviceKernel) -> dict[str, Any]:
 
 def encoded(code: DeviceCode) -> bytes:
     constants = [[x.dtype.name, x.shape, base64.b64encode(x.tobytes()).decode()] for x in code.constants]
-    texts = {"prelude": code.prelude, "functions": code.functions}
+    texts = {"prelude": code.prelude, "functions": code.functions, "seconds": code.seconds}
     return json.dumps(launch_records(code) | texts | {"constants": constants}).encode()
 
 

@@ -1,0 +1,146 @@
+"""Says when a graph runs in chunks, and within how much memory."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from numbers import Real
+from typing import Protocol
+
+from akgpy import words
+from akgpy.chunks.plan import ChunkPlan, Planner, culprit
+from akgpy.chunks.search import Goal
+from akgpy.errors import AkgError, OverLimitError
+from akgpy.hwmodels.available import available_memory
+from akgpy.hwmodels.quantities import SIZE
+from akgpy.ir.graph import Graph
+from akgpy.runtime.executable import Demand
+from akgpy.runtime.program import Program
+
+_ALWAYS_AVAILABLE = 1 << 24  # so little is not worth asking the system about
+_LEAST_BLOWN_UP, _BLOW_UP = 1 << 26, 8  # temporaries of more bytes, and of more times the arguments
+_COMFORTABLE, _COMFORTABLE_SHARE = 1 << 25, 2  # then get so many bytes, or so many times the arguments
+_COMFORT_COST = 1.15  # of the predicted time, at most
+_LONG_RUN = 2.0  # predicted seconds, beyond which a call should show progress and heed Ctrl-C
+_CHUNK_SECONDS = 0.3
+_FEWEST_SPREAD_CHUNKS = 16  # it does not follow the cluster's size, so that the bits do not either
+
+
+class Compiler(Protocol):
+    """The pipeline with all options but the limit and the client. It can be pickled."""
+
+    @property
+    def device_bytes(self) -> int | None:
+        """The main memory of a GPU or an NPU, and None for a CPU."""
+
+    @property
+    def is_for_gpu(self) -> bool: ...
+    @property
+    def for_merging(self) -> "Compiler": ...
+    def prepared(self, graph: Graph) -> Graph: ...
+    def demand(self, graph: Graph) -> Demand: ...
+    def program(self, graph: Graph) -> Program: ...
+
+
+def as_limit(value: object) -> int | None:
+    if value is None:
+        return None
+    try:
+        nbytes = int(value) if isinstance(value, str) and value.strip().isdecimal() else SIZE(value)
+    except ValueError as error:
+        raise AkgError(f"memory_limit: {error}") from None
+    assert isinstance(nbytes, Real)
+    if not 0 <= float(nbytes) < math.inf:
+        raise AkgError(f"memory_limit must be a number of bytes, 0 or more, not {value!r}")
+    return int(float(nbytes))
+
+
+class Policy:
+    """``whole`` is what the graph needs as one program. ``worker_bytes`` is None unless it is for a cluster."""
+
+    def __init__(
+        self, graph: Graph, whole: Demand, compiler: Compiler, limit: int | None, worker_bytes: float | None
+    ) -> None:
+        self.graph, self.whole, self.compiler = graph, whole, compiler
+        self.limit, self._worker_bytes = limit, worker_bytes
+        self._arguments = sum(tensor.nbytes for tensor in (*graph.inputs, *graph.outputs))
+
+    def fits(self, more: int = 0) -> bool:
+        """Whether the graph fits as one program, beside so many more bytes."""
+        return self.has_room(self.whole.nbytes + more)
+
+    def has_room(self, nbytes: int) -> bool:
+        is_asked = self.limit is None and self.compiler.device_bytes is None
+        return (is_asked and nbytes <= _ALWAYS_AVAILABLE) or nbytes <= self._most()
+
+    def _most(self) -> int:
+        if self.limit is not None:
+            return self.limit
+        if (device := self.compiler.device_bytes) is not None:
+            return device - self._arguments if self._arguments <= device else device
+        free, outputs = available_memory(), sum(tensor.nbytes for tensor in self.graph.outputs)
+        return int(min(free - outputs if outputs < free else free, self._worker_bytes or math.inf))
+
+    def require_fit(self, reason: str) -> None:
+        if not self.fits():
+            needed = f"{self.whole.nbytes:,} bytes ({words.size(self.whole.nbytes)})"
+            raise OverLimitError(f"{self._complaint()}: {reason}, and then needs {needed}")
+
+    def plan(self, brought: frozenset[int] = frozenset()) -> ChunkPlan | None:
+        """None if one program is better. ``brought`` has the positions of arguments that come in by windows."""
+        whole, is_cpu, is_remote = (
+            self.whole,
+            self.compiler.device_bytes is None,
+            self._worker_bytes is not None,
+        )
+        if self._arguments > (self.compiler.device_bytes or math.inf):
+            brought = frozenset(range(len(self.graph.inputs) + len(self.graph.outputs)))
+        is_needed = is_remote or bool(brought) or not self.fits()
+        is_blown_up = is_cpu and whole.nbytes > max(_LEAST_BLOWN_UP, _BLOW_UP * self._arguments)
+        if not is_needed and not is_blown_up and not (is_cpu and whole.seconds > _LONG_RUN):
+            return None
+        demands = (_remembering(own.demand) for own in (self.compiler, self.compiler.for_merging))
+        planner = Planner(self.compiler.prepared(self.graph), *demands, brought=brought, is_remote=is_remote)
+        goal = Goal(self._most(), _CHUNK_SECONDS if is_cpu else math.inf, impatience=0.05)
+        if is_remote:
+            goal = Goal(goal.nbytes, min(_CHUNK_SECONDS, whole.seconds / _FEWEST_SPREAD_CHUNKS), impatience=0.5)
+        for nbytes in self._comforts(goal.nbytes, brought) if is_cpu and (is_blown_up or is_needed) else ():
+            found = planner.plan(goal._replace(nbytes=nbytes))
+            if found and found.solution.seconds <= _COMFORT_COST * whole.seconds:
+                return found
+        found = planner.plan(goal)
+        if not is_needed:
+            return found if found and found.solution.score < goal.score(whole.seconds, whole.seconds) else None
+        if found is None:
+            tensor, least = culprit(planner.stuck), planner.smallest(goal)
+            least = min(least, whole.nbytes) if not is_remote and not brought else least
+            raise OverLimitError(
+                f"{self._complaint()}: there is no way to compute {tensor.origin or 'a tensor'} "
+                f"({tensor.dtype}{list(tensor.shape)}) within it. The smallest limit that works is "
+                f"{least} bytes ({words.size(least)})"
+            )
+        return found
+
+    def _comforts(self, most: int, brought: frozenset[int]) -> Iterator[int]:
+        """Smaller limits, which are kept to if that costs little."""
+        arguments = (*self.graph.inputs, *self.graph.outputs)
+        resident = sum(tensor.nbytes for k, tensor in enumerate(arguments) if k not in brought)
+        if (comfortable := max(_COMFORTABLE, _COMFORTABLE_SHARE * resident)) < most // 2:
+            yield comfortable
+        if self.limit is None:  # others want some of the machine too
+            yield 1 << (most // 2).bit_length() >> 1
+
+    def _complaint(self) -> str:
+        size = words.size(self._most())
+        given = f"the {size} of memory that is available" if self.limit is None else f"a memory_limit of {size}"
+        return f"{given} is too little for {self.graph.name}"
+
+
+def _remembering(demand: Callable[[Graph], Demand]) -> Callable[[Graph], Demand]:
+    known: dict[str, Demand] = {}
+
+    @functools.cache
+    def remembered(graph: Graph) -> Demand:
+        text = str(graph)
+        return known[text] if text in known else known.setdefault(text, demand(graph))
+
+    return remembered

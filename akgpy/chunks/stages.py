@@ -1,0 +1,138 @@
+"""A stage: its grid of chunks, and the memory and the time that running them takes."""
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from akgpy.chunks.cuts import Cut
+from akgpy.chunks.pieces import Part, Piece, Point, Share, cut_piece
+from akgpy.fusion.memory import ALIGNMENT
+from akgpy.ir.affine import Affine, Parameter, affine
+from akgpy.ir.graph import Graph, Tensor
+from akgpy.runtime.executable import Demand
+from akgpy.tiling.problem import round_up
+
+_CHUNK_SECONDS = 60e-6  # of Python; on a cluster they pass while other chunks run
+_COPY_RATE, _NETWORK_RATE = 5e9, 0.5e9  # estimates, in bytes per second
+
+Form = tuple[bool, ...]  # along each cut, whether a chunk is the shorter last one
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What pricing a stage needs to know."""
+
+    of_piece: Callable[[Graph], Demand]
+    of_merging: Callable[[Graph], Demand]
+    brought: Collection[Tensor]  # arguments that are not in memory as kernels need them
+    updated: Collection[Tensor]  # results that go over an input, and so only after the chunk has read that
+    is_remote: bool
+
+    def buffer_bytes(self, part: Part) -> int:
+        """What is brought in also takes room on its way: as pages of a file, or as another library's array."""
+        if part.tensor in self.brought:
+            return 2 * aligned(part.nbytes)
+        return aligned(part.nbytes) if part.tensor in self.updated or not part.is_contiguous else 0
+
+
+class Price(NamedTuple):
+    nbytes: int
+    seconds: float
+    longest: float  # seconds of one chunk
+
+
+def aligned(nbytes: int) -> int:
+    return round_up(nbytes, ALIGNMENT)
+
+
+class Stage:
+    """Chunks run in row-major order. The cuts that something is reduced along come last, so few states wait."""
+
+    def __init__(
+        self, roots: Sequence[Tensor], inside: Sequence[Tensor], sizes: Sequence[tuple[Cut, int]], name: str
+    ) -> None:
+        real = sorted((x for x in sizes if x[1] < x[0].extent), key=lambda x: sum(map(x[0].reduces, roots)))
+        self.roots, self.inside, self.name = tuple(roots), inside, name
+        self.cuts, self.sizes = tuple(cut for cut, _ in real), tuple(size for _, size in real)
+        self.counts = tuple(-(-cut.extent // size) for cut, size in real)
+        self._pieces: dict[Form, Piece] = {}
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.counts)
+
+    @cached_property
+    def forms(self) -> list[Form]:
+        """That of the first chunk comes first."""
+        uneven = (bool(cut.extent % size) for cut, size in zip(self.cuts, self.sizes, strict=True))
+        return list(itertools.product(*((False, True) if rest else (False,) for rest in uneven)))
+
+    def points(self) -> Iterator[Point]:
+        return itertools.product(*map(range, self.counts))
+
+    def form_at(self, point: Point) -> Form:
+        return tuple(
+            (k + 1) * size > cut.extent for k, cut, size in zip(point, self.cuts, self.sizes, strict=True)
+        )
+
+    def piece(self, form: Form) -> Piece:
+        if form not in self._pieces:
+            spans: dict[Cut, tuple[Affine, int]] = {}
+            for number, (cut, size, is_last) in enumerate(zip(self.cuts, self.sizes, form, strict=True)):
+                whole, rest = divmod(cut.extent, size)
+                spans[cut] = (
+                    (affine(whole * size), rest) if is_last else (affine(Parameter(number, whole)) * size, size)
+                )
+            self._pieces[form] = cut_piece(self.roots, self.inside, spans, self.name)
+        return self._pieces[form]
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [*map(self.piece, self.forms)]
+
+    def waiting(self, share: Share) -> list[int]:
+        """The cuts along which each chunk has states of its own, since they turn while those are unfinished."""
+        return [k for k in share.kept if k > share.reduced[0]]
+
+    def state_bytes(self, share: Share) -> int:
+        """Of one set of states."""
+        return sum(aligned(t.nbytes) for t in share.merging.finish.inputs) if share.merging else 0
+
+    def all_state_bytes(self, share: Share) -> int:
+        sets = math.prod(self.counts[k] for k in self.waiting(share)) if share.merging else 0
+        return sets * self.state_bytes(share)
+
+    def price(self, costs: Costs, *, roughly: bool = False) -> Price:
+        """``roughly`` takes all chunks to be like the first."""
+        first = self.piece(self.forms[0])
+        nbytes = max(_room(self.piece(form), costs) for form in self.forms[: 1 if roughly else None])
+        chunks = math.prod(cut.extent / size for cut, size in zip(self.cuts, self.sizes, strict=True))
+        longest = costs.of_piece(first.graph).seconds
+        results = [part for share in first.shares for part in share.results]
+        each = longest + sum(map(costs.buffer_bytes, (*first.sources, *results))) / _COPY_RATE
+        each += sum(costs.of_merging(share.merging.merge).seconds for share in first.shares if share.merging)
+        sent = sum(tensor.nbytes for tensor in first.graph.outputs)
+        each += sent / _NETWORK_RATE if costs.is_remote else _CHUNK_SECONDS * self.count / chunks
+        states = sum(map(self.all_state_bytes, first.shares))
+        return Price(states + nbytes, chunks * each, longest)
+
+    def __str__(self) -> str:
+        names = ", ".join(map(repr, self.roots))
+        sides = (f"{size} of {cut.extent}" for cut, size in zip(self.cuts, self.sizes, strict=True))
+        return f"{names}: " + (f"{self.count} chunks, {' by '.join(sides)}" if self.cuts else "whole")
+
+
+def _room(piece: Piece, costs: Costs) -> int:
+    """For one chunk. The programs take turns in one scratch."""
+    outputs = piece.graph.outputs
+    nbytes = sum(map(costs.buffer_bytes, piece.sources))
+    for share in piece.shares:
+        nbytes += sum(map(costs.buffer_bytes, share.results))
+        nbytes += sum(aligned(outputs[k].nbytes) for k in share.outputs) if share.merging else 0
+    if costs.is_remote:  # results arrive in arrays of their own
+        nbytes += sum(aligned(tensor.nbytes) for tensor in outputs)
+    scratch = (demand.nbytes for demand in map(costs.of_merging, piece.graphs))
+    return nbytes + aligned(max([costs.of_piece(piece.graph).nbytes, *scratch]))
