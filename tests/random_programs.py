@@ -72,14 +72,14 @@ def laid_out(values, layout):
 class RandomProgram:
     """``source`` defines ``program``, which takes ``arguments()``."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, steps=None):
         self.rng = rng = random.Random(seed)
         self.dtype = rng.choice(DTYPES)
         self.inputs, self.values, lines = {}, {}, []
         self.new_input(random_shape(rng))
         for _ in range(rng.choice([2, 4, 7, 12])):
             name = self.pick()
-            text = rng.choice(STEPS)(self, name, self.values[name])
+            text = rng.choice(steps or STEPS)(self, name, self.values[name])
             try:
                 value = np.asarray(eval(text, {"np": np, **self.values})) if text else None
             except ValueError:  # shapes that do not fit
@@ -247,3 +247,48 @@ def _einsum(p, name, x):
 
 STEPS = [*[_binary] * 4, _unary, _unary, _reduce, _reduce, _normalise, _normalise, _transpose, _transpose]
 STEPS += [_reshape, _slice, _pad, _concatenate, _take, _scatter, _einsum, _einsum]
+
+
+def _pairs(p, name, x):
+    """Each element along one axis with each of another set, or of the same."""
+    if not x.ndim or x.dtype == bool:
+        return None
+    axis = p.rng.randrange(x.ndim)
+    shape = (*x.shape[:axis], p.rng.choice(EXTENTS[6:]), *x.shape[axis + 1 :])
+    other = name if p.rng.random() < 0.3 or math.prod(shape) > MOST_ELEMENTS else p.new_input(shape)
+    if x.size * p.values[other].shape[axis] > 4 * MOST_ELEMENTS:
+        return None
+    text = f"np.expand_dims({name}, {axis + 1}) - np.expand_dims({other}, {axis})"
+    return p.rng.choice([text, f"abs({text})", f"abs({text}).max(-1)", _bounded(f"abs({text}).sum(-1)", x)])
+
+
+def _gram(p, name, x):
+    return (
+        _bounded(f"{name} @ {name}.T", x) if x.ndim == 2 and x.size * len(x) < 3e6 and x.dtype != "f2" else None
+    )
+
+
+def _best(p, name, x):
+    if not x.ndim:
+        return None
+    axis = p.rng.choice([x.shape.index(max(x.shape)), p.rng.randrange(x.ndim)])
+    k = p.rng.choice([1, 2, 3, 10])
+    part = ":, " * axis + p.rng.choice(
+        [f":{k}", f":{k}", f"-{k}:", f"1:{k + 1}", f":{-k - 1}:-1", f":{2 * k}:2"]
+    )
+    order = f"np.argsort({name}, {axis}, kind='stable')[{part}]"
+    return p.rng.choice(
+        [order, f"np.sort({name}, {axis})[{part}]", f"np.take_along_axis({name}, {order}, {axis})"]
+    )
+
+
+def _ties(p, name, x):
+    return (
+        f"({name} == {name}.max({p.rng.randrange(x.ndim)}, keepdims=True)).astype('{p.dtype}')"
+        if x.ndim
+        else None
+    )
+
+
+#: These blow small inputs up, and reduce them again.
+PAIRWISE_STEPS = [*STEPS, *[_pairs] * 5, _gram, _gram, _best, _best, _best, _reduce, _reduce, _reduce, _ties]

@@ -48,7 +48,8 @@ class Share:
     results: tuple[Part, ...]
     outputs: tuple[int, ...]  # of the piece's graph
     kept: tuple[int, ...]  # the cuts that move their windows
-    reduced: tuple[int, ...]  # those over which they merge. Along all others, only the first chunk counts
+    reduced: tuple[int, ...]  # those over which they merge
+    idle: tuple[int, ...]  # the others, along which only the first chunk counts
     merging: merging.Merging | None
 
 
@@ -122,6 +123,7 @@ def _shares(
             tuple(k for numbers in roots.values() for k in numbers),
             kept,
             reduced,
+            tuple(k for k in range(len(cuts)) if k not in kept + reduced),
             merging.merging({r: (windows[r].shape, [outputs[k] for k in ks]) for r, ks in roots.items()})
             if reduced
             else None,

@@ -39,7 +39,7 @@ class Planner:
         is_remote: bool,
     ) -> None:
         self._graph, self.stuck = graph, list[Tensor]()
-        costs = Costs(of_piece, of_merging, (), (), is_remote)
+        costs = Costs(of_piece, of_merging, (), {}, is_remote)
         self._attempt = functools.cache(functools.partial(_Attempt, costs=costs, brought=brought))
         self._tied = functools.cache(lambda old, sums: replaced(old, {t: in_one_order(t) for t in sums}))
 
@@ -95,7 +95,9 @@ class _Attempt:
         self._last = [written[k] for k in sorted(deferred) if written[k].size]
         outside = {t for k, t in enumerate((*graph.inputs, *outputs)) if k in brought}
         outside.update(new for old, new in updates if old in outside)
-        self.search = Search(replace(costs, brought=outside, updated=set(written)), graph.name)
+        self.search = Search(
+            replace(costs, brought=outside, updated={new: old for old, new in updates}), graph.name
+        )
 
     def solve(self, goal: Goal) -> Solution | None:
         self.search.stuck = ()
@@ -126,7 +128,7 @@ def _unsafe_updates(graph: Graph, stages: Sequence[Stage]) -> Iterator[int]:
             for piece in stage.pieces if stage.cuts else ():
                 ((share, written),) = ((s, x) for s in piece.shares for x in s.results if x.tensor is new)
                 read = {part.window for part in piece.sources if part.tensor is old}
-                is_safe &= not read or (read == {written.window} and len(share.kept) == len(stage.cuts))
+                is_safe &= not read or (read == {written.window} and not share.reduced + share.idle)
             if not is_safe:
                 yield number
 

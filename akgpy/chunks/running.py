@@ -31,6 +31,9 @@ class Room:
         self.offset += aligned(array.nbytes)
         return array
 
+    def holds(self, array: Array) -> bool:
+        return bool(np.may_share_memory(array, self._block))
+
     def beyond(self, nbytes: int = 0) -> "Room":
         return Room(self._block, self.offset + nbytes)
 
@@ -87,80 +90,55 @@ class Run:
         self._stores |= {new: self._stores[old] for old, new in graph.updates}
 
     def run(self) -> None:
-        stages, done = self._plan.solution.stages, 0
-        total = sum(stage.count for stage in stages)
+        solution, done = self._plan.solution, 0
+        total = sum(stage.count for stage in solution.stages)
         with progress.shown(self._plan.graph.name):
-            for stage in stages:
+            for stage, nbytes in zip(solution.stages, solution.rooms, strict=True):
                 with self._site.running(stage, self._stores) as compute:
                     for point in stage.points():
                         progress.report("running", done, total)
-                        self._chunk(stage, point, compute)
+                        self._chunk(stage, point, compute, Room(self._block[:nbytes]))
                         done += 1
                         for store in self._arguments:
                             store.release()
-                for check in self._plan.graph.checks:
-                    if (
-                        check.witness in stage.roots
-                        and (value := int(self._held[check.witness])) != Check.PASSED
-                    ):
+                for check in (check for check in self._plan.graph.checks if check.witness in stage.roots):
+                    if (value := int(self._held[check.witness])) != Check.PASSED:
                         raise failure(check, value)
 
-    def _chunk(self, stage: Stage, point: Point, compute: Compute) -> None:
+    def _chunk(self, stage: Stage, point: Point, compute: Compute, states: Room) -> None:
+        """The room starts with the states, which are laid out for the first chunk, as that is the largest."""
         piece, first = stage.piece(stage.form_at(point)), stage.piece(stage.forms[0])
-        states = Room(self._block)
         room = states.beyond(sum(map(stage.all_state_bytes, first.shares)))
+        results = [self._results(piece, share, point, room) for share in piece.shares]
         outputs: dict[int, Array] = {}
-        results = []
-        for share in piece.shares:
-            counts = not any(k for axis, k in enumerate(point) if axis not in share.kept + share.reduced)
-            results.append((counts, own := self._destinations(share, point, room, counts=counts)))
-            if share.merging:
-                own = [(room.take(t.shape, t.dtype), False) for t in share.merging.start.inputs]
-            outputs |= {k: array for k, (array, _) in zip(share.outputs, own, strict=True)}
+        for share, own in zip(piece.shares, results, strict=True):
+            parts = [room.take(t.shape, t.dtype) for t in share.merging.start.inputs] if share.merging else own
+            outputs.update(zip(share.outputs, parts, strict=True))
         compute(piece, point, [outputs[k] for k in range(len(outputs))], room)
-        for share, largest, (counts, own) in zip(piece.shares, first.shares, results, strict=True):
-            if counts and share.merging:
+        for share, largest, own in zip(piece.shares, first.shares, results, strict=True):
+            is_final = not any(point[k] for k in share.idle)
+            if is_final and share.merging:
                 number = functools.reduce(lambda n, k: n * stage.counts[k] + point[k], stage.waiting(share), 0)
-                parts, place = (
-                    [outputs[k] for k in share.outputs],
-                    states.beyond(number * stage.state_bytes(largest)),
-                )
-                counts = self._merge(stage, share, point, parts, place, [array for array, _ in own], room)
-            for part, (array, is_in_place) in zip(share.results, own, strict=True):
-                if counts and not is_in_place:
+                place = states.beyond(number * stage.state_bytes(largest))
+                state = [place.take(t.shape, t.dtype) for t in share.merging.finish.inputs]
+                parts = [outputs[k] for k in share.outputs]
+                if any(point[k] for k in share.reduced):
+                    self._programs[share.merging.merge]._run_in(room.rest, state + parts, [])
+                else:
+                    self._programs[share.merging.start]._run_in(room.rest, parts, state)
+                if is_final := all(point[k] == stage.counts[k] - 1 for k in share.reduced):
+                    self._programs[share.merging.finish]._run_in(room.rest, state, own)
+            for part, array in zip(share.results, own, strict=True) if is_final else ():
+                if room.holds(array):
                     self._stores[part.tensor].write(part.box(point), array)
             states = states.beyond(stage.all_state_bytes(largest))
 
-    def _destinations(
-        self, share: Share, point: Point, room: Room, *, counts: bool
-    ) -> list[tuple[Array, bool]]:
-        """For each result an array, and whether that is the result's own window."""
+    def _results(self, piece: Piece, share: Share, point: Point, room: Room) -> list[Array]:
+        """For each its own window, if a program may write there, and else a buffer."""
+        is_idle = any(point[k] for k in share.idle) and not share.merging
         found = []
         for part in share.results:
-            is_free = counts and part.tensor not in self._plan.costs.updated
+            is_free = not is_idle and not self._plan.costs.overwrites(piece, part)
             place = self._stores[part.tensor].place(part.box(point)) if is_free else None
-            found.append(
-                (room.take(part.window.shape, part.tensor.dtype) if place is None else place, place is not None)
-            )
+            found.append(room.take(part.window.shape, part.tensor.dtype) if place is None else place)
         return found
-
-    def _merge(
-        self,
-        stage: Stage,
-        share: Share,
-        point: Point,
-        parts: list[Array],
-        place: Room,
-        results: list[Array],
-        room: Room,
-    ) -> bool:
-        """Tells whether these were the last parts, so that the results are finished."""
-        assert share.merging is not None
-        states = [place.take(t.shape, t.dtype) for t in share.merging.finish.inputs]
-        if any(point[k] for k in share.reduced):
-            self._programs[share.merging.merge]._run_in(room.rest, states + parts, [])
-        else:
-            self._programs[share.merging.start]._run_in(room.rest, parts, states)
-        if is_last := all(point[k] == stage.counts[k] - 1 for k in share.reduced):
-            self._programs[share.merging.finish]._run_in(room.rest, states, results)
-        return is_last

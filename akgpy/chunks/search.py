@@ -49,6 +49,7 @@ class Solution:
     """Each stage has the room from offset 0, and the tensors that it may not touch lie beyond."""
 
     stages: tuple[Stage, ...]
+    rooms: tuple[int, ...]  # the bytes of each
     nbytes: int
     seconds: float
     score: float  # the seconds, and a penalty for chunks that are too long
@@ -59,7 +60,12 @@ class Solution:
         *offsets, end = itertools.accumulate(sizes, initial=max(self.nbytes, later.nbytes))
         held = {**self.held, **later.held, **dict(zip(passed, offsets, strict=True))}
         return Solution(
-            self.stages + later.stages, end, self.seconds + later.seconds, self.score + later.score, held
+            self.stages + later.stages,
+            self.rooms + later.rooms,
+            end,
+            self.seconds + later.seconds,
+            self.score + later.score,
+            held,
         )
 
 
@@ -73,7 +79,7 @@ class Search:
 
     def solve(self, roots: Sequence[Tensor], held: frozenset[Tensor], goal: Goal) -> Solution | None:
         if not roots:
-            return Solution((), 0, 0, 0) if goal.nbytes >= 0 else None
+            return Solution((), (), 0, 0, 0) if goal.nbytes >= 0 else None
         inside = tuple(t for t in between(roots, held) if isinstance(t.definition, Compute | Scatter))
         key = tuple(roots), inside
         if key not in self._problems:
@@ -122,7 +128,13 @@ class _Problem:
             if price.nbytes <= goal.nbytes and (exact := stage.price(self.costs)).nbytes <= goal.nbytes:
                 if best and goal.score(exact.seconds, exact.longest) >= best.score:
                     return best
-                best = Solution((stage,), exact.nbytes, exact.seconds, goal.score(exact.seconds, exact.longest))
+                best = Solution(
+                    (stage,),
+                    (exact.nbytes,),
+                    exact.nbytes,
+                    exact.seconds,
+                    goal.score(exact.seconds, exact.longest),
+                )
                 if exact.longest <= goal.longest:
                     return best
             elif best:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -28,14 +28,18 @@ class Costs:
     of_piece: Callable[[Graph], Demand]
     of_merging: Callable[[Graph], Demand]
     brought: Collection[Tensor]  # arguments that are not in memory as kernels need them
-    updated: Collection[Tensor]  # results that go over an input, and so only after the chunk has read that
+    updated: Mapping[Tensor, Tensor]  # for each result that goes over an input, that input
     is_remote: bool
 
     def buffer_bytes(self, part: Part) -> int:
         """What is brought in also takes room on its way: as pages of a file, or as another library's array."""
         if part.tensor in self.brought:
             return 2 * aligned(part.nbytes)
-        return aligned(part.nbytes) if part.tensor in self.updated or not part.is_contiguous else 0
+        return 0 if part.is_contiguous else aligned(part.nbytes)
+
+    def overwrites(self, piece: Piece, result: Part) -> bool:
+        """Whether the result must wait until the piece has read what it replaces."""
+        return any(part.tensor is self.updated.get(result.tensor) for part in piece.sources)
 
 
 class Price(NamedTuple):
@@ -130,7 +134,9 @@ def _room(piece: Piece, costs: Costs) -> int:
     outputs = piece.graph.outputs
     nbytes = sum(map(costs.buffer_bytes, piece.sources))
     for share in piece.shares:
-        nbytes += sum(map(costs.buffer_bytes, share.results))
+        for part in share.results:
+            is_buffered = costs.overwrites(piece, part) or (share.idle and not share.merging)
+            nbytes += max(costs.buffer_bytes(part), aligned(part.nbytes) if is_buffered else 0)
         nbytes += sum(aligned(outputs[k].nbytes) for k in share.outputs) if share.merging else 0
     if costs.is_remote:  # results arrive in arrays of their own
         nbytes += sum(aligned(tensor.nbytes) for tensor in outputs)

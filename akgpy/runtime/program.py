@@ -248,6 +248,7 @@ class Program:
         """For dense arrays and a graph without checks. It keeps nothing, and takes no memory but ``room``."""
         compilation = self._dense
         executable, needs = compilation.executable, compilation.executable.needs
+        assert room.nbytes >= needs.kept_bytes + needs.arena_bytes, "the room was planned for other code"
         blocks = room[: needs.kept_bytes], room[needs.kept_bytes : needs.kept_bytes + needs.arena_bytes]
         arrays = [*map(executable.export, (*inputs, *outputs)), *needs.constants]
         arrays += [block.view(INT64) for block in blocks if block.size]
