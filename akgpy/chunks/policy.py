@@ -19,10 +19,9 @@ from akgpy.runtime.program import Program
 _ALWAYS_AVAILABLE = 1 << 24  # so little is not worth asking the system about
 _LEAST_BLOWN_UP, _BLOW_UP = 1 << 26, 8  # temporaries of more bytes, and of more times the arguments
 _COMFORTABLE, _COMFORTABLE_SHARE = 1 << 25, 2  # then get so many bytes, or so many times the arguments
-_COMFORT_COST = 1.15  # of the predicted time, at most
+_COMFORT_COST, _BLOW_UP_COST = 1.15, 1.5  # of the predicted time, at most
 _LONG_RUN = 2.0  # predicted seconds, beyond which a call should show progress and heed Ctrl-C
 _CHUNK_SECONDS = 0.3
-_FEWEST_SPREAD_CHUNKS = 16  # it does not follow the cluster's size, so that the bits do not either
 
 
 class Compiler(Protocol):
@@ -101,11 +100,12 @@ class Policy:
         demands = (_remembering(own.demand) for own in (self.compiler, self.compiler.for_merging))
         planner = Planner(self.compiler.prepared(self.graph), *demands, brought=brought, is_remote=is_remote)
         goal = Goal(self._most(), _CHUNK_SECONDS if is_cpu else math.inf, impatience=0.05)
-        if is_remote:
-            goal = Goal(goal.nbytes, min(_CHUNK_SECONDS, whole.seconds / _FEWEST_SPREAD_CHUNKS), impatience=0.5)
         for nbytes in self._comforts(goal.nbytes, brought) if is_cpu and (is_blown_up or is_needed) else ():
             found = planner.plan(goal._replace(nbytes=nbytes))
-            if found and found.solution.seconds <= _COMFORT_COST * whole.seconds:
+            if (
+                found
+                and found.solution.seconds <= (_BLOW_UP_COST if is_blown_up else _COMFORT_COST) * whole.seconds
+            ):
                 return found
         found = planner.plan(goal)
         if not is_needed:

@@ -12,6 +12,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from akgpy.chunks.cuts import Cut, find_cuts, load
@@ -28,7 +29,10 @@ _WASTE = 1.1  # of the time, up to which one stage is taken without trying sever
 _MOST_SLOWDOWN, _PATIENCE = 30, 1.0  # smaller chunks are not tried past both that factor and those seconds
 _MEMORY_WEIGHT = 0.3  # while too much is needed, halving that is worth a quarter more time
 _LEAST_SHARE, _LEAST_SHARE_OF_SEVERAL = 0.02, 0.4  # of the work, that a cut must divide
+_WORTH_POLISHING, _LEAST_GAIN = 0.5, 0.02  # seconds, and a share of them
 _LANES = 16
+
+Counts = dict[Cut, int]  # into about how many chunks each divides its axis
 
 
 class Goal(NamedTuple):
@@ -87,7 +91,7 @@ class Search:
         problem = self._problems[key]
         splits = list(problem.splits(goal.nbytes))
         best = problem.refined(goal, _LEAST_SHARE_OF_SEVERAL if splits else _LEAST_SHARE)
-        if best and best.score <= _WASTE * problem.whole.seconds:
+        if best and best.score <= _WASTE * self.costs.best_span(problem.whole.seconds):
             return best
         for first, passed in splits:
             rest = goal._replace(nbytes=goal.nbytes - sum(aligned(tensor.nbytes) for tensor in passed))
@@ -107,12 +111,16 @@ class _Problem:
 
     def __init__(self, roots: tuple[Tensor, ...], inside: tuple[Tensor, ...], costs: Costs, name: str) -> None:
         self.roots, self.inside, self.costs, self.name = roots, inside, costs, name
-        self._cuts: list[Cut] | None = None
         self._stages: dict[tuple[tuple[Cut, int], ...], tuple[Stage, Price]] = {}
         self.whole = self._priced({})[1]
 
-    def _priced(self, sizes: Mapping[Cut, int]) -> tuple[Stage, Price]:
-        key = tuple((cut, sizes[cut]) for cut in self._cuts or () if sizes.get(cut, cut.extent) < cut.extent)
+    @cached_property
+    def cuts(self) -> list[Cut]:
+        return find_cuts(self.roots, self.inside)
+
+    def _priced(self, counts: Counts) -> tuple[Stage, Price]:
+        sizes = ((cut, _size(cut, counts[cut])) for cut in (self.cuts if counts else ()) if cut in counts)
+        key = tuple((cut, size) for cut, size in sizes if size < cut.extent)
         if key not in self._stages:
             stage = Stage(self.roots, self.inside, key, self.name)
             self._stages[key] = stage, stage.price(self.costs, roughly=True)
@@ -120,42 +128,65 @@ class _Problem:
 
     def refined(self, goal: Goal, least_share: float) -> Solution | None:
         """The best single stage that fits."""
-        counts: dict[Cut, int] = {}
-        stage, price = self._priced({})
+        counts: Counts = {}
         best, stalls = None, 0
-        slowest = max(_PATIENCE, _MOST_SLOWDOWN * self.whole.seconds)
+        stage, price = self._priced(counts)
         while True:
-            if price.nbytes <= goal.nbytes and (exact := stage.price(self.costs)).nbytes <= goal.nbytes:
-                if best and goal.score(exact.seconds, exact.longest) >= best.score:
-                    return best
-                best = Solution(
-                    (stage,),
-                    (exact.nbytes,),
-                    exact.nbytes,
-                    exact.seconds,
-                    goal.score(exact.seconds, exact.longest),
-                )
-                if exact.longest <= goal.longest:
-                    return best
-            elif best:
-                return best
-            if self._cuts is None:
-                self._cuts = find_cuts(self.roots, self.inside)
+            found = self._solution(counts, goal)
+            if best and (found is None or found.score >= best[0].score):
+                break
+            best = (found, counts) if found else None
+            if found and price.longest <= goal.longest and stage.count >= self.costs.workers:
+                break
             excess = max(price.nbytes / max(goal.nbytes, 1), price.longest / goal.longest, 2)
             factor = 2 ** (math.ceil(min(math.log2(excess), 18) / 3) + stalls)
-            finer: list[tuple[float, int, dict[Cut, int], Stage, Price]] = []
-            for cut in (cut for cut in self._cuts if cut.share >= least_share):
-                for step in dict.fromkeys((factor, 2)):
-                    more = counts | {cut: counts.get(cut, 1) * step}
-                    other, cost = self._priced({own: _size(own, count) for own, count in more.items()})
-                    if other is not stage and cost.seconds <= slowest:
-                        finer.append((_potential(cost, goal), len(finer), more, other, cost))
-                        break
+            finer = [
+                more
+                for cut in self.cuts
+                if cut.share >= least_share and (more := self._finer(counts, cut, factor))
+            ]
             if not finer:
-                return best
-            before = _potential(price, goal)
-            after, _, counts, stage, price = min(finer)
-            stalls = stalls + 1 if after >= before else 0
+                break
+            before, counts = price, min(finer, key=lambda more: _potential(self._priced(more)[1], goal))
+            stage, price = self._priced(counts)
+            stalls = stalls + 1 if _potential(price, goal) >= _potential(before, goal) else 0
+        return self._polished(*best, goal) if best else None
+
+    def _finer(self, counts: Counts, cut: Cut, factor: int) -> Counts | None:
+        slowest = max(_PATIENCE, _MOST_SLOWDOWN * self.whole.seconds)
+        for step in dict.fromkeys((factor, 2)):
+            stage, price = self._priced(more := counts | {cut: counts.get(cut, 1) * step})
+            if stage is not self._priced(counts)[0] and price.seconds <= slowest:
+                return more
+        return None
+
+    def _solution(self, counts: Counts, goal: Goal) -> Solution | None:
+        stage, price = self._priced(counts)
+        if price.nbytes > goal.nbytes or (price := stage.price(self.costs)).nbytes > goal.nbytes:
+            return None
+        return Solution(
+            (stage,), (price.nbytes,), price.nbytes, price.seconds, goal.score(price.span, price.longest)
+        )
+
+    def _polished(self, best: Solution, counts: Counts, goal: Goal) -> Solution:
+        """Large steps overshoot. So a long stage tries each cut coarser, alone or with another finer."""
+        while best.seconds > max(_WORTH_POLISHING, (1 + _LEAST_GAIN) * self.whole.seconds):
+            coarser = [counts | {cut: count // 2} for cut, count in counts.items() if count > 1]
+            traded = [
+                less | {cut: less.get(cut, 1) * 2}
+                for less in coarser
+                for cut in self.cuts
+                if less.get(cut) == counts.get(cut) and cut.share >= _LEAST_SHARE_OF_SEVERAL
+            ]
+            for other in coarser + traded:
+                price = self._priced(other)[1]
+                is_better = goal.score(price.span, price.longest) < (1 - _LEAST_GAIN) * best.score
+                if is_better and (found := self._solution(other, goal)):
+                    best, counts = found, other
+                    break
+            else:
+                break
+        return best
 
     def splits(self, nbytes: int) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
         """The roots of a first half, and those of them that are only held for the second."""
@@ -230,4 +261,4 @@ def _size(cut: Cut, count: int) -> int:
 
 def _potential(price: Price, goal: Goal) -> float:
     excess = max(1, price.nbytes / max(goal.nbytes, 1))
-    return math.log(goal.score(price.seconds, price.longest)) + _MEMORY_WEIGHT * math.log(excess)
+    return math.log(goal.score(price.span, price.longest)) + _MEMORY_WEIGHT * math.log(excess)

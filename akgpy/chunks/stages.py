@@ -17,6 +17,8 @@ from akgpy.tiling.problem import round_up
 
 _CHUNK_SECONDS = 60e-6  # of Python; on a cluster they pass while other chunks run
 _COPY_RATE, _NETWORK_RATE = 5e9, 0.5e9  # estimates, in bytes per second
+_STAGE_LATENCY = 5e-3  # on a cluster
+_USUAL_WORKERS = 16  # a plan does not follow the cluster's size, so that the bits do not either
 
 Form = tuple[bool, ...]  # along each cut, whether a chunk is the shorter last one
 
@@ -31,6 +33,14 @@ class Costs:
     updated: Mapping[Tensor, Tensor]  # for each result that goes over an input, that input
     is_remote: bool
 
+    @property
+    def workers(self) -> int:
+        return _USUAL_WORKERS if self.is_remote else 1
+
+    def best_span(self, seconds: float) -> float:
+        """For so much work in one stage."""
+        return seconds / self.workers + _STAGE_LATENCY * self.is_remote
+
     def buffer_bytes(self, part: Part) -> int:
         """What is brought in also takes room on its way: as pages of a file, or as another library's array."""
         if part.tensor in self.brought:
@@ -44,7 +54,8 @@ class Costs:
 
 class Price(NamedTuple):
     nbytes: int
-    seconds: float
+    seconds: float  # of all the work
+    span: float  # from the first chunk to the last, which on a cluster is less
     longest: float  # seconds of one chunk
 
 
@@ -118,10 +129,13 @@ class Stage:
         results = [part for share in first.shares for part in share.results]
         each = longest + sum(map(costs.buffer_bytes, (*first.sources, *results))) / _COPY_RATE
         each += sum(costs.of_merging(share.merging.merge).seconds for share in first.shares if share.merging)
-        sent = sum(tensor.nbytes for tensor in first.graph.outputs)
-        each += sent / _NETWORK_RATE if costs.is_remote else _CHUNK_SECONDS * self.count / chunks
         states = sum(map(self.all_state_bytes, first.shares))
-        return Price(states + nbytes, chunks * each, longest)
+        if not costs.is_remote:
+            seconds = chunks * each + self.count * _CHUNK_SECONDS
+            return Price(states + nbytes, seconds, seconds, longest)
+        sending = chunks * sum(tensor.nbytes for tensor in first.graph.outputs) / _NETWORK_RATE
+        span = costs.best_span(max(chunks, costs.workers) * each + sending)
+        return Price(states + nbytes, chunks * each + sending, span, longest)
 
     def __str__(self) -> str:
         names = ", ".join(map(repr, self.roots))
