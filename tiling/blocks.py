@@ -15,6 +15,7 @@ from akgpy.tiling.problem import Box, Factor, Problem, ceil_div, points, resized
 _SHORTEST_BLOCK = 16  # of a reduction's terms
 _VISIT_COST = 8  # instructions to add a vector of accumulators to its totals, and to start anew
 _EXPOSED = 0.3  # the share of a fetch that computing does not hide
+_UNROLLED, _FEWEST_UNITS = 4, 8  # vectors, and how many such runs a box must hold to be made of them
 
 
 class Blocks:
@@ -99,7 +100,8 @@ class Blocks:
         box = self.least
         for axis in reversed(self.chosen.registers.order):
             if axis in self.reduced:
-                box = self._evened(box, axis, max(1, terms // points(resized(box, axis, 1), self.reduced)))
+                most = max(1, terms // points(resized(box, axis, 1), self.reduced))
+                box = self._evened(box, axis, most, self.least[axis])
         return min(
             self._widest(box, self.panels, self.panel_budget), self._widest(box, self.local, self.strip_budget)
         )
@@ -107,15 +109,19 @@ class Blocks:
     def _widest(self, box: Box, factors: Sequence[Factor], budget: int) -> Box:
         """``box`` with as many lanes as let the factors fit the budget."""
         per_lane = _nbytes(resized(box, self.lane, 1), [f for f in factors if self.lane in f.axes])
-        unit = self.least[self.lane]
-        return self._evened(box, self.lane, max(unit, budget // max(per_lane, 1) // unit * unit))
+        most = budget // max(per_lane, 1)
+        unit = self.lane_unit(most)
+        return self._evened(box, self.lane, max(unit, most // unit * unit), unit)
 
-    def _evened(self, box: Box, axis: int, most: int) -> Box:
+    def lane_unit(self, size: int) -> int:
+        """For a side of about that size. The sweeps that take intermediates in unroll only by its divisors."""
+        wide = math.lcm(self.least[self.lane], _UNROLLED * self.chosen.registers.lanes)
+        return wide if self.local and size >= _FEWEST_UNITS * wide else self.least[self.lane]
+
+    def _evened(self, box: Box, axis: int, most: int, unit: int) -> Box:
         """``box`` with ``axis`` in as few equal pieces of about ``most`` as cover the task."""
         extent = self.task[axis]
-        return resized(
-            box, axis, min(extent, round_up(ceil_div(extent, ceil_div(extent, most)), self.least[axis]))
-        )
+        return resized(box, axis, min(extent, round_up(ceil_div(extent, ceil_div(extent, most)), unit)))
 
     def _overhead(self, box: Box) -> float:
         """Seconds for what the box decides: strips fetched again, visits to the totals, and short runs."""

@@ -53,10 +53,11 @@ def cached_plan(problem: Problem, machine: Machine, limits: Limits) -> TilePlan:
     if blocking:
         blocks = Blocks(problem, main, blocking, task, least, machine, cores)
         boxes, order, needed = blocks.cache_boxes(), blocking.registers.order, blocks.needed
+        units = resized(least, blocks.lane, blocks.lane_unit(boxes[-1][blocks.lane]))
     else:
         boxes, order = list(_cache_boxes(traffic, task, least, cores))[::-1], tuple(range(len(extents)))
-        needed = traffic.needed
-    boxes = bounds.fitted(_nested([task, *boxes], least, extents), least, needed)
+        needed, units = traffic.needed, least
+    boxes = bounds.fitted(_nested([task, *boxes], units, extents), least, needed)
     tiles = tuple(Tile(level.name, box, order) for level, box in zip(machine.levels, boxes, strict=True))
     registers = tuple(
         chosen.get(k) or register_tile(sweep, extents, machine, boxes[-1]) for k, sweep in enumerate(sweeps)

@@ -134,7 +134,9 @@ def _leaving_cost(problem: Problem, number: int, lane: int, lanes: int) -> float
     local = {value.tensor for value in problem.intermediates}
     touched = [a for a in problem.sweeps[number].accesses if a.role == "result"]
     touched += [a for sweep in problem.sweeps[number + 1 :] for a in sweep.accesses]
-    return 2 + sum(1 if a.tensor in local else a.cost(lane, lanes) for a in touched)
+    # A reduction across the vectors visits its totals after the few rows of each register tile.
+    visits = sum(lane not in r.axes for sweep in problem.sweeps[number + 1 :] for r in sweep.reductions)
+    return 2 + visits + sum(1 if a.tensor in local else a.cost(lane, lanes) for a in touched)
 
 
 def _balanced_side(sweep: Sweep, machine: Machine) -> int:

@@ -73,7 +73,7 @@ def _spelt(tensor: Tensor, among: set[Tensor], again: Callable[[Tensor], Tensor]
     terms = max((math.prod(axis.extent for axis in t.domain) // t.size for t in repeated), default=0)
     cost = 1 + terms / _TERMS_PER_UNIT
     # Comparing all pairs of so many elements costs a few hundredths of the first pass.
-    short = max(_SHORT_ROW, min(math.isqrt(int(place.extent * cost / 8)), merge_sort.LONGEST_COUNTED))
+    short = max(_SHORT_ROW, min(math.isqrt(int(place.extent * cost / 128)), merge_sort.LONGEST_COUNTED))
     search = _Search(how.reducer, again, short if by_runs else place.extent)
     with ops.origin(tensor.origin):
         best = search.best(rows, ranks_of(tensor)[1] + 1 if rank else 1, cost)
