@@ -1,7 +1,7 @@
 """Runs the reductions over all pairs under a limit of 100 MiB, each in a process with a hard cap on memory.
 
-Once the program is compiled, the cap (RLIMIT_DATA) leaves room only for the limit, the outputs and the stacks of
-the threads. The growth is the highest resident memory during the call, less that before it and the outputs.
+Once the program is compiled, the cap (RLIMIT_DATA) leaves room only for the limit, the outputs and threads'
+stacks. The growth is the highest resident memory during the call, less that before it and the outputs.
 Sampled rows are compared with float64. It needs Linux.
 """
 

@@ -10,6 +10,7 @@ from akgpy.ir import expr
 from akgpy.ir.graph import Graph
 from akgpy.ir.interpreter import evaluate, interpret
 from akgpy.ops import randomness, scans, sorting
+from akgpy.rewrite.selecting import spell_out_sorts
 
 UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
@@ -21,7 +22,12 @@ def graph_of(function, x):
 
 
 def run(function, x):
-    return interpret(graph_of(function, x), [x])
+    """Sorts as kernels do them, which must be what the interpreter makes of their definitions."""
+    graph = graph_of(function, x)
+    results = interpret(spell_out_sorts(graph), [x])
+    for spelt, defined in zip(results, interpret(graph, [x]), strict=True):
+        np.testing.assert_array_equal(spelt, defined, strict=True)
+    return results
 
 
 def awkward(shape, dtype):
@@ -150,3 +156,17 @@ def test_compiled_code_agrees_with_the_interpreter(options):
     x = np.random.default_rng(0).integers(-50, 50, (2, 301)).astype("f4")
     for got, expected in zip(akgpy.compile(graph_of(function, x), **options)(x), run(function, x), strict=True):
         np.testing.assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "u1", "?"])
+@pytest.mark.parametrize(("length", "k"), [(65, 1), (67, 3), (1000, 10), (4099, 7), (20_001, 50)])
+@pytest.mark.parametrize("largest", [False, True])
+def test_the_best_of_long_rows(dtype, length, k, largest):
+    """Some rows have too few numbers to fill the result, and those at their very end."""
+    x = awkward((5, length), dtype)
+    if x.dtype.kind == "f":
+        x[0], x[1, :-2], x[2, :-2], x[2, -2:], x[3, :-1] = np.nan, np.nan, np.nan, np.inf, -np.inf
+    order = stable_order(x, 1, largest)[:, :k]
+    values, positions = run(lambda given: sorting.top_k(given, k, 1, largest=largest), x)
+    np.testing.assert_array_equal(positions, order)
+    assert values.tobytes() == np.take_along_axis(x, order, 1).tobytes()

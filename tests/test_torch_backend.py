@@ -8,6 +8,7 @@ from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
 
 import akgpy
+from akgpy import pipeline
 from aten_checks import agrees, seeded  # noqa: F401
 
 
@@ -281,3 +282,28 @@ def test_a_profile_names_pytorchs_operators():
     with akgpy.profile() as profile:
         compiled(lambda x: (x @ x).tanh())(x)
     assert [kernel.operators for kernel in profile.kernels] == [("mm", "tanh")]
+
+
+@pytest.mark.parametrize("reduction", ["product", "minimum"])
+def test_a_memory_limit_holds_for_the_backward_graph(reduction, monkeypatch):
+    """All pairs would take 3.6 MB. The minimum's gradient needs the same distances on both of its sides."""
+
+    def loss(x, y, v):
+        squared = ((x[:, None] - y[None]) ** 2).sum(-1)
+        return ((-squared / 9).exp() @ v if reduction == "product" else squared.amin(1)).square().sum()
+
+    programs, saved, limit = [], [], 256 << 10
+    compile_graph = pipeline.compile
+    monkeypatch.setattr(
+        pipeline, "compile", lambda *a, **k: (programs.append(compile_graph(*a, **k)), programs[-1])[1]
+    )
+    ours = [torch.randn(shape, requires_grad=True) for shape in ((900, 9), (1001, 9), (1001,))]
+    theirs = [x.detach().double().requires_grad_() for x in ours]
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: (saved.append(x.nbytes), x)[1], lambda x: x):
+        found = compiled(loss, memory_limit=limit)(*ours)
+    found.backward()
+    loss(*theirs).backward()
+    for x, wanted in zip(ours[:2], theirs, strict=False):
+        torch.testing.assert_close(x.grad.double(), wanted.grad, rtol=0, atol=1e-4 * wanted.grad.abs().max())
+    assert len(programs) == 2
+    assert max(sum(saved), *(program.peak_bytes for program in programs)) <= limit

@@ -110,6 +110,7 @@ class Cluster:
 
     def __init__(self, client: Any, shipment: Shipment) -> None:
         self.client, self.shipment = client, shipment
+        self.resources: dict[str, int] | None = None  # that a task asks for
         self._code: Any = None
 
     def code(self, worker: str) -> Any:
@@ -129,10 +130,9 @@ class Cluster:
             if time.monotonic() > deadline:
                 raise AkgError(f"client: the cluster has had no worker for {_PATIENCE:.0f} s; start one")
             time.sleep(_POLL)
-        owners = {
-            name: 1 for name, w in workers.items() if self.shipment.is_for_gpu and w["resources"].get("GPU")
-        }
-        return owners or {name: worker["nthreads"] for name, worker in workers.items()}
+        owners = [name for name, w in workers.items() if self.shipment.is_for_gpu and w["resources"].get("GPU")]
+        self.resources = {"GPU": 1} if owners else None  # or others would take chunks over
+        return dict.fromkeys(owners, 1) or {name: worker["nthreads"] for name, worker in workers.items()}
 
     @contextlib.contextmanager
     def running(self, stage: Stage, stores: Stores) -> Iterator[Compute]:
@@ -198,7 +198,7 @@ class _Spread:
                 results: list[Array] = future.result()
                 return results
             running = [task.future for task in self._tasks.values() if not task.future.done()]
-            with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError), self._client.as_current():
                 wait(running or [future], timeout=_POLL, return_when="FIRST_COMPLETED")
 
     def _submit_more(self) -> None:
@@ -219,7 +219,14 @@ class _Spread:
         windows += [np.array(point, INT64)] * piece.takes_point
         code, number = self._cluster.code(worker), self._cluster.shipment.numbers[piece.graph]
         return self._client.submit(
-            run_chunk, code, number, *windows, workers=[worker], allow_other_workers=True, pure=False
+            run_chunk,
+            code,
+            number,
+            *windows,
+            workers=[worker],
+            allow_other_workers=True,
+            resources=self._cluster.resources,
+            pure=False,
         )
 
     def _window(self, part: Part, point: Point, worker: str) -> Any:

@@ -2,12 +2,12 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from akgpy import ops, words
 from akgpy.chunks.search import Goal, Search, Solution
-from akgpy.chunks.stages import Costs, Stage, aligned
+from akgpy.chunks.stages import Arrival, Costs, Stage, aligned
 from akgpy.chunks.ties import in_one_order, sums_that_must_tie
 from akgpy.ir.graph import Compute, Data, Graph, Tensor
 from akgpy.rewrite.mapping import replaced
@@ -35,11 +35,11 @@ class Planner:
         of_piece: Callable[[Graph], Demand],
         of_merging: Callable[[Graph], Demand],
         *,
-        brought: Collection[int],
+        brought: Mapping[int, Arrival],
         is_remote: bool,
     ) -> None:
         self._graph, self.stuck = graph, list[Tensor]()
-        costs = Costs(of_piece, of_merging, (), {}, is_remote)
+        costs = Costs(of_piece, of_merging, {}, {}, is_remote)
         self._attempt = functools.cache(functools.partial(_Attempt, costs=costs, brought=brought))
         self._tied = functools.cache(lambda old, sums: replaced(old, {t: in_one_order(t) for t in sums}))
 
@@ -76,7 +76,9 @@ class Planner:
 class _Attempt:
     """The graph with some of its updates deferred."""
 
-    def __init__(self, graph: Graph, deferred: Collection[int], costs: Costs, brought: Collection[int]) -> None:
+    def __init__(
+        self, graph: Graph, deferred: Collection[int], costs: Costs, brought: Mapping[int, Arrival]
+    ) -> None:
         taken = {t for t in graph.tensors if t.definition is None or isinstance(t.definition, Data)}
 
         def own(tensor: Tensor) -> Tensor:
@@ -93,8 +95,8 @@ class _Attempt:
         self.waiting = [*(check.witness for check in checks), *(values[k] for k in sorted(deferred))]
         self._first = [t for t in (*(check.witness for check in checks), *outputs, *values) if t.size]
         self._last = [written[k] for k in sorted(deferred) if written[k].size]
-        outside = {t for k, t in enumerate((*graph.inputs, *outputs)) if k in brought}
-        outside.update(new for old, new in updates if old in outside)
+        outside = {t: brought[k] for k, t in enumerate((*graph.inputs, *outputs)) if k in brought}
+        outside |= {new: outside[old] for old, new in updates if old in outside}
         self.search = Search(
             replace(costs, brought=outside, updated={new: old for old, new in updates}), graph.name
         )

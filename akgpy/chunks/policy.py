@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from numbers import Real
 from typing import Protocol
 
 from akgpy import words
 from akgpy.chunks.plan import ChunkPlan, Planner, culprit
 from akgpy.chunks.search import Goal
+from akgpy.chunks.stages import Arrival
 from akgpy.errors import AkgError, OverLimitError
 from akgpy.hwmodels.available import available_memory
 from akgpy.hwmodels.quantities import SIZE
@@ -84,7 +85,7 @@ class Policy:
             needed = f"{self.whole.nbytes:,} bytes ({words.size(self.whole.nbytes)})"
             raise OverLimitError(f"{self._complaint()}: {reason}, and then needs {needed}")
 
-    def plan(self, brought: frozenset[int] = frozenset()) -> ChunkPlan | None:
+    def plan(self, brought: Mapping[int, Arrival]) -> ChunkPlan | None:
         """None if one program is better. ``brought`` has the positions of arguments that come in by windows."""
         whole, is_cpu, is_remote = (
             self.whole,
@@ -92,7 +93,9 @@ class Policy:
             self._worker_bytes is not None,
         )
         if self._arguments > (self.compiler.device_bytes or math.inf):
-            brought = frozenset(range(len(self.graph.inputs) + len(self.graph.outputs)))
+            brought = dict.fromkeys(range(len(self.graph.inputs + self.graph.outputs)), Arrival()) | dict(
+                brought
+            )
         is_needed = is_remote or bool(brought) or not self.fits()
         is_blown_up = is_cpu and whole.nbytes > max(_LEAST_BLOWN_UP, _BLOW_UP * self._arguments)
         if not is_needed and not is_blown_up and not (is_cpu and whole.seconds > _LONG_RUN):
@@ -120,7 +123,7 @@ class Policy:
             )
         return found
 
-    def _comforts(self, most: int, brought: frozenset[int]) -> Iterator[int]:
+    def _comforts(self, most: int, brought: Collection[int]) -> Iterator[int]:
         """Smaller limits, which are kept to if that costs little."""
         arguments = (*self.graph.inputs, *self.graph.outputs)
         resident = sum(tensor.nbytes for k, tensor in enumerate(arguments) if k not in brought)

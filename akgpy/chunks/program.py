@@ -1,7 +1,7 @@
 """The program of a chunk plan, and the choice among a graph's programs at each call."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from akgpy.chunks.cluster import Cluster, Shipment, worker_bytes
 from akgpy.chunks.plan import ChunkPlan
 from akgpy.chunks.policy import Compiler, Policy
 from akgpy.chunks.running import Here, Run, Site
+from akgpy.chunks.stages import Arrival
 from akgpy.chunks.stores import InDask, InMemory, OnDevice, Store, is_dense, shared_mapping
 from akgpy.errors import AkgError, OverLimitError
 from akgpy.ir.graph import Graph, Tensor
@@ -23,6 +24,8 @@ from akgpy.runtime.gpu.tensors import device_tensor, sharing
 from akgpy.runtime.program import Kernel, Program
 from akgpy.runtime.simulator import Counts
 
+_Brought = tuple[tuple[int, Arrival], ...]  # by the arguments' positions
+
 
 class Chooser:
     """Gives a graph's program for arrays in memory, and others for arguments that must come in by windows."""
@@ -30,11 +33,11 @@ class Chooser:
     def __init__(self, graph: Graph, whole: Demand, compiler: Compiler, limit: int | None, client: Any) -> None:
         self.policy = Policy(graph, whole, compiler, limit, None if client is None else worker_bytes(client))
         self.client, self._lock = client, threading.Lock()
-        self._streaming: dict[frozenset[int], Program | None] = {}
+        self._streaming: dict[_Brought, Program | None] = {}
 
     def program(self, whole: Callable[[], Program]) -> Program:
-        plan = self.policy.plan()
-        program = whole() if plan is None else ChunkedProgram(plan, self, frozenset())
+        plan = self.policy.plan({})
+        program = whole() if plan is None else ChunkedProgram(plan, self, ())
         program._detour = self.detour
         return program
 
@@ -54,23 +57,30 @@ class Chooser:
                 return None
         elif self.policy.has_room(program.peak_bytes + sum(odd[k].nbytes for k in mapped)):
             mapped = set()
-        return self._bringing(frozenset(mapped | loose), frozenset(loose))
+        return self._bringing(
+            tuple((k, _arrival(odd[k], is_streamed=k in mapped)) for k in sorted(mapped | loose)),
+            tuple((k, _arrival(odd[k], is_streamed=False)) for k in sorted(loose)),
+        )
 
-    def _bringing(self, wanted: frozenset[int], needed: frozenset[int]) -> Program | None:
+    def _bringing(self, wanted: _Brought, needed: _Brought) -> Program | None:
         """A file that cannot be taken by windows is left to the system, which pages it as it needs to."""
         with self._lock:
             for brought in dict.fromkeys((wanted, needed)):
                 if brought and brought not in self._streaming:
                     try:
-                        plan = self.policy.plan(brought)
+                        plan = self.policy.plan(dict(brought))
                     except OverLimitError:
                         if brought == needed:
                             raise
                         plan = None
-                    self._streaming[brought] = ChunkedProgram(plan, self, brought) if plan else None
+                    self._streaming[brought] = ChunkedProgram(plan, self, dict(brought)) if plan else None
                 if found := self._streaming.get(brought):
                     return found
         return None
+
+
+def _arrival(array: Any, *, is_streamed: bool) -> Arrival:
+    return Arrival(blocks=array.chunksize) if is_dask(array) else Arrival(array.strides if is_streamed else ())
 
 
 def _is_odd(array: np.ndarray[Any, Any]) -> bool:
@@ -80,7 +90,7 @@ def _is_odd(array: np.ndarray[Any, Any]) -> bool:
 class ChunkedProgram(Program):
     """``kernels`` are those of its pieces. ``str(program)`` lists the stages."""
 
-    def __init__(self, plan: ChunkPlan, chooser: Chooser, brought: frozenset[int]) -> None:
+    def __init__(self, plan: ChunkPlan, chooser: Chooser, brought: Collection[int]) -> None:
         self._declare(chooser.policy.graph)
         self._plan, self._brought, compiler = plan, brought, chooser.policy.compiler
         pieces = [piece for stage in plan.solution.stages for piece in stage.pieces]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,16 +11,38 @@ from akgpy.chunks.cuts import Cut
 from akgpy.chunks.pieces import Part, Piece, Point, Share, cut_piece
 from akgpy.fusion.memory import ALIGNMENT
 from akgpy.ir.affine import Affine, Parameter, affine
-from akgpy.ir.graph import Graph, Tensor
+from akgpy.ir.graph import Graph, Shape, Tensor
 from akgpy.runtime.executable import Demand
 from akgpy.tiling.problem import round_up
 
 _CHUNK_SECONDS = 60e-6  # of Python; on a cluster they pass while other chunks run
 _COPY_RATE, _NETWORK_RATE = 5e9, 0.5e9  # estimates, in bytes per second
+_PAGES = 1 << 16  # bytes of a file that the system maps around each that is touched
 _STAGE_LATENCY = 5e-3  # on a cluster
 _USUAL_WORKERS = 16  # a plan does not follow the cluster's size, so that the bits do not either
 
 Form = tuple[bool, ...]  # along each cut, whether a chunk is the shorter last one
+
+
+class Arrival(NamedTuple):
+    """How an argument that is not in memory as kernels need it comes in. With neither field, it is copied."""
+
+    strides: tuple[int, ...] = ()  # in bytes, of a mapped file
+    blocks: Shape = ()  # of a Dask array
+
+    def resident_bytes(self, part: Part) -> int:
+        """Beside its buffer: the pages of a file, or another library's array."""
+        if not self.strides:
+            return part.nbytes
+        runs, span = 1, part.tensor.dtype.itemsize
+        for stride, size in sorted(zip(map(abs, self.strides), part.window.shape, strict=False)):
+            runs, span = (runs * size, span) if stride > span + _PAGES else (runs, span + stride * (size - 1))
+        return max(part.nbytes, runs * (span + _PAGES) - _PAGES)
+
+    def fetched_bytes(self, part: Part) -> int:
+        """Dask computes whole blocks, however little of them is wanted."""
+        sides = zip(part.window.shape, self.blocks, strict=False)
+        return self.resident_bytes(part) * math.prod(max(1, block // size) for size, block in sides)
 
 
 @dataclass(frozen=True)
@@ -29,7 +51,7 @@ class Costs:
 
     of_piece: Callable[[Graph], Demand]
     of_merging: Callable[[Graph], Demand]
-    brought: Collection[Tensor]  # arguments that are not in memory as kernels need them
+    brought: Mapping[Tensor, Arrival]
     updated: Mapping[Tensor, Tensor]  # for each result that goes over an input, that input
     is_remote: bool
 
@@ -42,10 +64,13 @@ class Costs:
         return seconds / self.workers + _STAGE_LATENCY * self.is_remote
 
     def buffer_bytes(self, part: Part) -> int:
-        """What is brought in also takes room on its way: as pages of a file, or as another library's array."""
         if part.tensor in self.brought:
-            return 2 * aligned(part.nbytes)
+            return aligned(part.nbytes) + aligned(self.brought[part.tensor].resident_bytes(part))
         return 0 if part.is_contiguous else aligned(part.nbytes)
+
+    def moving_seconds(self, part: Part) -> float:
+        arrival = self.brought.get(part.tensor)
+        return (self.buffer_bytes(part) + (arrival.fetched_bytes(part) if arrival else 0)) / _COPY_RATE
 
     def overwrites(self, piece: Piece, result: Part) -> bool:
         """Whether the result must wait until the piece has read what it replaces."""
@@ -127,7 +152,7 @@ class Stage:
         chunks = math.prod(cut.extent / size for cut, size in zip(self.cuts, self.sizes, strict=True))
         longest = costs.of_piece(first.graph).seconds
         results = [part for share in first.shares for part in share.results]
-        each = longest + sum(map(costs.buffer_bytes, (*first.sources, *results))) / _COPY_RATE
+        each = longest + sum(map(costs.moving_seconds, (*first.sources, *results)))
         each += sum(costs.of_merging(share.merging.merge).seconds for share in first.shares if share.merging)
         states = sum(map(self.all_state_bytes, first.shares))
         if not costs.is_remote:

@@ -31,9 +31,10 @@ def bundle(
     graph: Graph, chip: Hardware, *, has_reference: bool = True
 ) -> tuple[DeviceProgram, dict[str, bytes]]:
     """The program, and the files of its bundle."""
-    program = akgpy.compile(graph, hardware=chip) if runs_cuda(machine(chip)) else None
-    if not isinstance(program, DeviceProgram):
+    if not runs_cuda(machine(chip)):
         raise AkgError(f"a bundle is for a GPU, and {chip.name} is none; name one, such as a100")
+    if not isinstance(program := akgpy.compile(graph, hardware=chip), DeviceProgram):
+        raise AkgError(f"a bundle holds one program, and {graph.name} fits {chip.name} only in chunks")
     return program, bundles.bundle_files(program, chip.name, _reference(graph) if has_reference else None)
 
 

@@ -12,6 +12,7 @@ import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from akgpy import hwmodels
+from akgpy.chunks.policy import as_limit
 from akgpy.cli.files import Extents, extents_option, rewrite_option
 from akgpy.cli.output import BAD_INPUT, console, json_option, print_json, reports_errors, text
 from akgpy.cli.trial import Report, Settings, try_file
@@ -28,6 +29,7 @@ _EXIT_CODES = {"ran": 0, "right": 0, "wrong": 1, "refused": BAD_INPUT, "failed":
 @click.option("--hardware", default="host", metavar="NAME_OR_FILE", help="Tile for this, not the host.")
 @click.option("--simulate", is_flag=True, help="Run a GPU's or NPU's program on the CPU, untimed.")
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Use N threads, not all cores.")
+@click.option("--memory-limit", metavar="SIZE", help="Bound the temporaries, as in '100 MiB'.")
 @extents_option
 @rewrite_option
 @json_option
@@ -38,6 +40,7 @@ def run(
     hardware: str,
     simulate: bool,
     threads: int | None,
+    memory_limit: str | None,
     extents: Extents,
     rewrite: Rewrite,
     as_json: bool,
@@ -48,7 +51,9 @@ def run(
     0 if all is well, 1 for a wrong result, 2 for bad input and 3 for a bug in akgpy.
     """
     output, errors = console(), console(stderr=True)
-    settings = Settings(hwmodels.load(hardware), threads, extents, check, simulate, rewrite)
+    settings = Settings(
+        hwmodels.load(hardware), threads, extents, check, simulate, rewrite, as_limit(memory_limit)
+    )
     files = [file for path in paths for file in _files(path)]
 
     reports = []

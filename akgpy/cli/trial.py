@@ -29,6 +29,7 @@ class Settings:
     check: bool
     simulate: bool = False
     rewrite: Rewrite = "basic"
+    memory_limit: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,7 @@ def _measure(path: str, settings: Settings) -> Report:
         threads=settings.threads,
         simulate=settings.simulate,
         rewrite=settings.rewrite,
+        memory_limit=settings.memory_limit,
     )
     compile_seconds = time.perf_counter() - start
 

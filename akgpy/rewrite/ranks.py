@@ -32,7 +32,7 @@ def has_open_ranks(tensor: Tensor) -> bool:
 def narrow_sorts(graph: Graph) -> Graph:
     if not any(map(is_ranked, graph.tensors)):
         return graph
-    return rewritten(_narrowed(rewritten(graph, _with_its_sort)), _from_the_nearer_end)
+    return rewritten(_narrowed(rewritten(graph, lambda x: _far_end(_with_its_sort(x)))), _from_the_nearer_end)
 
 
 def _with_its_sort(tensor: Tensor) -> Tensor:
@@ -46,11 +46,8 @@ def _with_its_sort(tensor: Tensor) -> Tensor:
     (atom,) = loaded
     if not isinstance(order := atom.value, Read) or order.operands or not is_ranked(order.tensor):
         return tensor
-    sort = order.tensor.definition
-    assert isinstance(sort, Compute)
-    reduced = iterators([sort.reduced[0].extent], tensor.ndim)
-    points = dict(zip(order.tensor.domain, (*order.affines, affine(reduced[0])), strict=True))
-    key, item, rank = walk.substitute(sort.values, points)
+    sort = _sort_at(order, tensor.ndim)
+    key, item, rank = sort.values
     if not isinstance(item, Position) or item.operands or not key.iters.isdisjoint(rank.iters):
         return tensor
     least, most = item.affines[0].bounds()
@@ -59,7 +56,27 @@ def _with_its_sort(tensor: Tensor) -> Tensor:
     element = expr.read(value.tensor, [index.replace({}, lambda _: item.affines[0]) for index in value.affines])
     if not element.iters <= key.iters:
         return tensor
-    return replace(tensor, definition=Compute((key, element, rank), reduced, sort.reducer))
+    return replace(tensor, definition=replace(sort, values=(key, element, rank)))
+
+
+def _far_end(tensor: Tensor) -> Tensor:
+    """A view of the last ranks gets a sort of its own, or with a reader of the first it would need them all."""
+    if not isinstance(how := tensor.definition, Compute) or how.reducer or not isinstance(how.values[0], Read):
+        return tensor
+    (value,) = through_views(how.values)
+    if not isinstance(value, Read) or value.operands or not is_ranked(value.tensor):
+        return tensor
+    own = replace(tensor, definition=_sort_at(value, tensor.ndim))
+    return own if 2 * ranks_of(own)[0] > own.domain[-1].extent else tensor
+
+
+def _sort_at(read: Read, rank: int) -> Compute:
+    """The definition of the sort that is read, for a reader with so many axes."""
+    sort = read.tensor.definition
+    assert isinstance(sort, Compute)
+    reduced = iterators([sort.reduced[0].extent], rank)
+    points = dict(zip(read.tensor.domain, (*read.affines, affine(reduced[0])), strict=True))
+    return Compute(walk.substitute(sort.values, points), reduced, sort.reducer)
 
 
 def _narrowed(graph: Graph) -> Graph:

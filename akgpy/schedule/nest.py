@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import islpy as isl
+
 from akgpy.fusion.nests import Nest
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, affine, dot
@@ -52,13 +54,15 @@ def schedule_nest(
         every,
         tuple(tiling.coordinates([0])),
         tuple(tiling.coordinates(range(1, tiling.depth))),
-        tile_loops(tiling, builder.placements),
+        builder.loops,
         tuple(builder.passes),
         replace(opening, parameters=tiling.parameters()),
         rows.deal(tiling) if rows else None,
     )
     setup, merge = (
-        Routine(buffers, (), (), once_each(len(passes)), tuple(passes), opening) if passes else None
+        Routine(buffers, (), (), functools.partial(once_each, len(passes)), tuple(passes), opening)
+        if passes
+        else None
         for buffers, passes in ((every, builder.setups), (shared, builder.merges))
     )
     owned = map(tuple, (builder.kept, builder.partials, builder.scratch))
@@ -86,22 +90,24 @@ class _Builder:
         self._place_intermediates()
 
         packed = {nest.factors[pack.factor]: self._add_pack(pack) for pack in nest.tiles.packs}
-        placed = []
+        self._placed: list[tuple[Statement, Placement]] = []
         for number, sweep in enumerate(nest.sweeps):
             lacking = frozenset(axis.number for axis in nest.axes if axis not in sweep.axes)
             self.placements.append(
                 Placement(self.innermost, len(self.passes), lacking, self.plan.registers[number].order)
             )
             self.passes.append(self._sweep(number, packed if number == self.plan.main else {}))
-            placed += [(statement, self.placements[-1]) for statement in sweep.statements]
-        self._check_order(placed)
+            self._placed += [(statement, self.placements[-1]) for statement in sweep.statements]
 
-    def _check_order(self, placed: Sequence[tuple[Statement, Placement]]) -> None:
+    def loops(self) -> isl.AstNode:
+        """Once isl has proved that they keep every dependence."""
+        placed = self._placed
         for writer, reader, flow in model.flows([statement for statement, _ in placed]):
             check_order(self.tiling, flow, placed[writer][1], placed[reader][1])
         for statement, placement in placed:
             if statement.scatters:
                 check_order(self.tiling, model.collisions(statement), placement, placement)
+        return tile_loops(self.tiling, self.placements)
 
     def _inside(self, axis: int, level: int) -> Affine:
         """A point's position within its tile of ``level``, or at ``AHEAD`` within the whole nest."""

@@ -4,8 +4,9 @@ Expressions keep the nest's axes. Whoever emits a pass replaces each axis by its
 affine in the tile's coordinates, plus the steps of the pass's own loops.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import islpy as isl
 
@@ -121,7 +122,11 @@ class Routine:
     parameters: tuple[tuple[Tensor, ...], ...]  # the buffers in one tuple are the same memory
     shares: tuple[Iter, ...]  # the digits of the task's number, most significant first
     coordinates: tuple[Iter, ...]  # of the tile; a call in ``loops`` gives the first few
-    loops: isl.AstNode
+    make_loops: Callable[[], isl.AstNode]  # most of the time of scheduling, which only code needs
     passes: tuple[Pass, ...]
     opening: Opening = Opening()
     deal: Deal | None = None
+
+    @cached_property
+    def loops(self) -> isl.AstNode:
+        return self.make_loops()
