@@ -8,6 +8,7 @@ kernels. ``AKGPY_DEBUG=1`` skips the cache and prints every stage.
 from __future__ import annotations
 
 import functools
+import json
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -209,7 +210,12 @@ class _Compiler:
         return prepared_for_chunks(graph, self.machine, self.rewrite)
 
     def demand(self, graph: Graph) -> Demand:
-        return self._of_piece(graph).demand
+        """Choosing chunks asks for dozens, so another process finds them in the cache."""
+        stages = self._of_piece(graph)
+        if stored := cache.load_bytes(name := f"{stages.key('demand')}.json"):
+            return Demand(*json.loads(stored))
+        cache.store_bytes(name, json.dumps(stages.demand).encode())
+        return stages.demand
 
     def program(self, graph: Graph) -> Program:
         return self._of_piece(graph).program(dense_only=True)
@@ -260,7 +266,7 @@ class _Stages(ABC):
             f"profile: {self.request.graph.name} is not for a CPU, and only a CPU's kernels are timed"
         )
 
-    def _key(self, target: str) -> str:
+    def key(self, target: str) -> str:
         """No text stands for a user's rule, and a search that runs out of time may end elsewhere next time.
 
         So the rewritten graph is in the key where there are such rules, or the code must match the plan.
@@ -293,7 +299,7 @@ class _CpuStages(_Stages):
 
     @functools.cached_property
     def cache_entries(self) -> Sequence[str]:
-        return (self._key(self.processor.identity),)
+        return (self.key(self.processor.identity),)
 
     @functools.cached_property
     def _cached(self) -> Executable | None:
@@ -331,7 +337,7 @@ class _CpuStages(_Stages):
         if self._obstacle:
             _refuse(self._obstacle)
         kernels = [(self.plan.flow.operators(group.nests), group.seconds) for group in self.plan.groups]
-        name = self._key(f"{self.processor.identity} timed")
+        name = self.key(f"{self.processor.identity} timed")
         return Timed(self.request.graph.name, (cache.load(name) or self._built(name, timed=True)).main, kernels)
 
     def program(self, *, dense_only: bool) -> Program:
@@ -376,7 +382,7 @@ class _CudaStages(_Stages):
 
     @functools.cached_property
     def cache_entries(self) -> Sequence[str]:
-        return (f"{self._key('cuda')}.json",)
+        return (f"{self.key('cuda')}.json",)
 
     @functools.cached_property
     def _cached(self) -> DeviceCode | None:

@@ -12,6 +12,8 @@ from akgpy.rewrite import repeating
 from contraction_checks import seeds, targets
 from random_programs import PAIRWISE_STEPS, RandomProgram
 
+SHARES = [0.9, 0.5, 0.3, 0.1]  # of the peak without a limit
+
 
 @pytest.fixture(autouse=True)
 def _small_tensors_are_blown_up(monkeypatch):
@@ -54,7 +56,7 @@ def with_temporaries(seed, **options):
 @pytest.mark.parametrize(("seed", "target"), targets(24, 3, 5))
 def test_a_limit_changes_no_result(seed, target):
     program, peak = with_temporaries(seed, **target)
-    limit = int(peak * random.Random(seed).choice([0.9, 0.5, 0.3, 0.1]))
+    limit = int(peak * random.Random(seed).choice(SHARES))
     within_a_limit(program, limit, **target)
 
 
@@ -71,3 +73,9 @@ def test_every_operator_can_be_cut(seed, monkeypatch):
     program = RandomProgram(seed, PAIRWISE_STEPS)
     total = sum(tensor.nbytes for tensor in akgpy.trace(program.function, *dense(program)).tensors)
     within_a_limit(program, int(total * random.Random(seed).choice([0.6, 0.3, 0.15])))
+
+
+def test_a_tensor_that_is_held_twice():
+    """Both halves of the graph hold the product, each in a place of its own."""
+    program, peak = with_temporaries(291)
+    within_a_limit(program, int(peak * random.Random(291).choice(SHARES)))

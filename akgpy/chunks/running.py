@@ -81,11 +81,8 @@ class Run:
         graph, solution = plan.graph, plan.solution
         self._plan, self._programs, self._site, self._arguments = plan, programs, site, arguments
         self._block = allocator.empty((solution.nbytes,), as_dtype("uint8"))
-        self._held = {
-            t: Room(self._block, offset).take(t.shape, t.dtype) for t, offset in solution.held.items()
-        }
         constants = {t: t.definition.array for t in graph.tensors if isinstance(t.definition, Data)}
-        self._stores: dict[Tensor, Store] = {t: InMemory(x) for t, x in (constants | self._held).items()}
+        self._stores: dict[Tensor, Store] = {t: InMemory(x) for t, x in constants.items()}
         self._stores |= dict(zip((*graph.inputs, *graph.outputs), arguments, strict=True))
         self._stores |= {new: self._stores[old] for old, new in graph.updates}
 
@@ -93,7 +90,9 @@ class Run:
         solution, done = self._plan.solution, 0
         total = sum(stage.count for stage in solution.stages)
         with progress.shown(self._plan.graph.name):
-            for stage, nbytes in zip(solution.stages, solution.rooms, strict=True):
+            for stage, nbytes, offsets in solution.placed:
+                held = {t: Room(self._block, offset).take(t.shape, t.dtype) for t, offset in offsets.items()}
+                self._stores |= {tensor: InMemory(array) for tensor, array in held.items()}
                 with self._site.running(stage, self._stores) as compute:
                     for point in stage.points():
                         progress.report("running", done, total)
@@ -102,7 +101,7 @@ class Run:
                         for store in self._arguments:
                             store.release()
                 for check in (check for check in self._plan.graph.checks if check.witness in stage.roots):
-                    if (value := int(self._held[check.witness])) != Check.PASSED:
+                    if (value := int(held[check.witness])) != Check.PASSED:
                         raise failure(check, value)
 
     def _chunk(self, stage: Stage, point: Point, compute: Compute, states: Room) -> None:

@@ -11,7 +11,7 @@ Every price comes from planning a piece for real, so what fits here fits when it
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -48,29 +48,31 @@ class Goal(NamedTuple):
         )
 
 
+class Placed(NamedTuple):
+    """A stage has the room from offset 0, and the tensors that are held meanwhile lie beyond."""
+
+    stage: Stage
+    room: int
+    held: Mapping[Tensor, int]  # with their offsets; one that is computed again later may then lie elsewhere
+
+
 @dataclass(frozen=True)
 class Solution:
-    """Each stage has the room from offset 0, and the tensors that it may not touch lie beyond."""
-
-    stages: tuple[Stage, ...]
-    rooms: tuple[int, ...]  # the bytes of each
+    placed: tuple[Placed, ...]
     nbytes: int
     seconds: float
     score: float  # the seconds, and a penalty for chunks that are too long
-    held: Mapping[Tensor, int] = field(default_factory=dict)  # with their offsets
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [own.stage for own in self.placed]
 
     def then(self, later: "Solution", passed: Sequence[Tensor]) -> "Solution":
         sizes = (aligned(tensor.nbytes) for tensor in passed)
         *offsets, end = itertools.accumulate(sizes, initial=max(self.nbytes, later.nbytes))
-        held = {**self.held, **later.held, **dict(zip(passed, offsets, strict=True))}
-        return Solution(
-            self.stages + later.stages,
-            self.rooms + later.rooms,
-            end,
-            self.seconds + later.seconds,
-            self.score + later.score,
-            held,
-        )
+        held = dict(zip(passed, offsets, strict=True))
+        placed = tuple(own._replace(held={**own.held, **held}) for own in self.placed + later.placed)
+        return Solution(placed, end, self.seconds + later.seconds, self.score + later.score)
 
 
 class Search:
@@ -83,7 +85,7 @@ class Search:
 
     def solve(self, roots: Sequence[Tensor], held: frozenset[Tensor], goal: Goal) -> Solution | None:
         if not roots:
-            return Solution((), (), 0, 0, 0) if goal.nbytes >= 0 else None
+            return Solution((), 0, 0, 0) if goal.nbytes >= 0 else None
         inside = tuple(t for t in between(roots, held) if isinstance(t.definition, Compute | Scatter))
         key = tuple(roots), inside
         if key not in self._problems:
@@ -165,7 +167,10 @@ class _Problem:
         if price.nbytes > goal.nbytes or (price := stage.price(self.costs)).nbytes > goal.nbytes:
             return None
         return Solution(
-            (stage,), (price.nbytes,), price.nbytes, price.seconds, goal.score(price.span, price.longest)
+            (Placed(stage, price.nbytes, {}),),
+            price.nbytes,
+            price.seconds,
+            goal.score(price.span, price.longest),
         )
 
     def _polished(self, best: Solution, counts: Counts, goal: Goal) -> Solution:
