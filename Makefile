@@ -32,6 +32,9 @@ perf: $(VENV)/.has-akgpy $(VENV)/.has-perf $(CUDA)
 	$(BIN)/python perf/algebra.py
 	$(BIN)/python perf/rewrites.py
 	$(BIN)/python perf/graph_networks.py --data $(DATA)
+	$(BIN)/python perf/map_reduce.py
+	$(BIN)/python perf/memory_limits.py
+	$(BIN)/python perf/workers.py
 	$(BIN)/python perf/ranges.py
 	$(BIN)/python perf/fusing.py
 	$(BIN)/python perf/fused_kernels.py --data $(DATA)

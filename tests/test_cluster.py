@@ -16,7 +16,7 @@ from akgpy.ir import pickling
 from akgpy.runtime import cache
 from pairwise import assert_near, assert_same, gram, nearest, normal, product, whole
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
 ARRAYS = normal(150, 3), normal(40_000, 3), normal(40_000)
 
 
