@@ -53,7 +53,7 @@ def cached_plan(problem: Problem, machine: Machine, limits: Limits) -> TilePlan:
     if blocking:
         blocks = Blocks(problem, main, blocking, task, least, machine, cores)
         boxes, order, needed = blocks.cache_boxes(), blocking.registers.order, blocks.needed
-        units = resized(least, blocks.lane, blocks.lane_unit(boxes[-1][blocks.lane]))
+        units = resized(least, blocks.lane, blocks.lane_unit([task, *boxes][-1][blocks.lane]))
     else:
         boxes, order = list(_cache_boxes(traffic, task, least, cores))[::-1], tuple(range(len(extents)))
         needed, units = traffic.needed, least

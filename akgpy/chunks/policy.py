@@ -21,6 +21,7 @@ _ALWAYS_AVAILABLE = 1 << 24  # so little is not worth asking the system about
 _LEAST_BLOWN_UP, _BLOW_UP = 1 << 26, 8  # temporaries of more bytes, and of more times the arguments
 _COMFORTABLE, _COMFORTABLE_SHARE = 1 << 25, 2  # then get so many bytes, or so many times the arguments
 _COMFORT_COST, _BLOW_UP_COST = 1.15, 1.5  # of the predicted time, at most
+_MARGIN, _MARGIN_SHARE, _LEAST_WITH_MARGIN = 1 << 21, 8, 1 << 22  # left for code and stacks, where that can be
 _LONG_RUN = 2.0  # predicted seconds, beyond which a call should show progress and heed Ctrl-C
 _CHUNK_SECONDS = 0.3
 
@@ -110,7 +111,8 @@ class Policy:
                 and found.solution.seconds <= (_BLOW_UP_COST if is_blown_up else _COMFORT_COST) * whole.seconds
             ):
                 return found
-        found = planner.plan(goal)
+        margin = min(_MARGIN, goal.nbytes // _MARGIN_SHARE) if goal.nbytes >= _LEAST_WITH_MARGIN else 0
+        found = planner.plan(goal._replace(nbytes=goal.nbytes - margin)) or planner.plan(goal)
         if not is_needed:
             return found if found and found.solution.score < goal.score(whole.seconds, whole.seconds) else None
         if found is None:
