@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NoReturn, TypeVar
 
-from akgpy import hwmodels, progress
+from akgpy import hwmodels, progress, words
 from akgpy.chunks.policy import as_limit
 from akgpy.chunks.program import Chooser
 from akgpy.errors import AkgError
@@ -278,7 +278,7 @@ class _Stages(ABC):
                 str(request.graph),
                 str(self.plan.graph) if is_unsure else repr(mode),
                 repr([sorted(self.strides.items()), sorted(request.constants), request.graph.is_checked]),
-                repr(target_machine),
+                words.steady(target_machine),
                 repr(request.saved and plan_dict(self.plan)),
                 target,
             ]

@@ -1,13 +1,20 @@
 """Quantities and users' names, as people read them."""
 
+import re
 from collections.abc import Mapping, Sequence
 
+_NAMES = re.compile(r"frozenset\(\{('[^{}]*')\}\)")
 _DECIMAL = (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("K", 1e3), ("", 1))
 
 
 def printable(words: str) -> str:
     """One line, which holds nothing that would steer a terminal or that XML forbids."""
     return words if words.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in words)
+
+
+def steady(value: object) -> str:
+    """A ``repr`` that is the same in every process, where a set of names would have any order."""
+    return _NAMES.sub(lambda found: str(sorted(found[1].split(", "))), repr(value))
 
 
 def duration(seconds: float) -> str:

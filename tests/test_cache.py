@@ -68,3 +68,16 @@ def test_a_cache_that_cannot_be_written_costs_only_time(folder, builds):
     compile_and_check()
     compile_and_check()
     assert len(builds) == 2
+
+
+def test_a_gpus_entries_have_the_same_names_in_every_process():
+    code = (
+        "import akgpy, numpy; g = akgpy.trace(abs, numpy.ones(9)); s = akgpy.compile(g, hardware='a100')._dense"
+    )
+    outputs = {
+        subprocess.check_output(
+            [sys.executable, "-c", f"{code}; print(s.cache_entries)"], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    }
+    assert len(outputs) == 1

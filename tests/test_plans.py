@@ -1,5 +1,6 @@
 """Plans as files: saved, edited and compiled."""
 
+import contextlib
 import json
 import random
 
@@ -128,3 +129,13 @@ def test_a_bad_file_is_named(text, message, tmp_path):
     (tmp_path / "plan.json").write_text(text)
     with pytest.raises(AkgError, match=f"plan.json.*{message}"):
         akgpy.compile(product(), plan=tmp_path / "plan.json")
+
+
+@pytest.mark.parametrize("steps", [(8, 8, 1), (2, 8, 8), (4, 1, 8)])
+def test_unrolling_beside_a_transposed_block_is_right_or_refused(steps):
+    x = np.arange(19 * 32 * 24, dtype=np.float32).reshape(19, 32, 24)
+    graph = akgpy.trace(lambda x: x.transpose(0, 2, 1) + 1, x)
+    plan = akgpy.fusion.fuse(graph).groups[0].tiles.to_dict()
+    plan["levels"] = {"registers": dict(zip(plan["extents"], steps, strict=True))}
+    with contextlib.suppress(akgpy.AkgError):
+        np.testing.assert_array_equal(akgpy.compile(graph, plan=plan)(x)[0], x.transpose(0, 2, 1) + 1)

@@ -88,12 +88,12 @@ class Bounds:
             return register_tile(sweep, extents, machine, None if self.is_free else steps.within)
         limits = tuple(min(steps.lanes(axis), _ANY_POWER_OF_TWO) for axis in range(len(extents)))
         tile = register_tile(sweep, extents, machine, limits=limits)
-        # Only unrolling can be added: lanes and transposed blocks have the sizes that they have.
+        # Only unrolling can be added, and none to a transposed block, which is loaded once for all copies.
         wanted = tuple(
             (rule & Rule(multiple=step)).nearest(step) or 0
             for rule, step in zip(steps.own, tile.steps, strict=True)
         )
-        fixed = {*sweep.ordered, *([tile.across, tile.lane] if tile.across is not None else [])}
+        fixed = sweep.ordered if tile.across is None else range(len(extents))
         if (
             not all(size and steps.admits(axis, size) for axis, size in enumerate(wanted))
             or any(size != tile.steps[axis] for axis, size in enumerate(wanted) if axis in fixed)
