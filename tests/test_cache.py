@@ -1,5 +1,8 @@
 """The disk cache: what hits, what misses, and what happens when it is damaged."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np

@@ -1,6 +1,5 @@
 """Plans as files: saved, edited and compiled."""
 
-import contextlib
 import json
 import random
 
@@ -132,10 +131,10 @@ def test_a_bad_file_is_named(text, message, tmp_path):
 
 
 @pytest.mark.parametrize("steps", [(8, 8, 1), (2, 8, 8), (4, 1, 8)])
-def test_unrolling_beside_a_transposed_block_is_right_or_refused(steps):
+def test_unrolling_beside_a_transposed_block_is_refused(steps):
     x = np.arange(19 * 32 * 24, dtype=np.float32).reshape(19, 32, 24)
     graph = akgpy.trace(lambda x: x.transpose(0, 2, 1) + 1, x)
     plan = akgpy.fusion.fuse(graph).groups[0].tiles.to_dict()
     plan["levels"] = {"registers": dict(zip(plan["extents"], steps, strict=True))}
-    with contextlib.suppress(akgpy.AkgError):
-        np.testing.assert_array_equal(akgpy.compile(graph, plan=plan)(x)[0], x.transpose(0, 2, 1) + 1)
+    with pytest.raises(akgpy.AkgError, match="no tile fits"):
+        akgpy.compile(graph, plan=plan)
