@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from akgpy.errors import AkgError
 
 if TYPE_CHECKING:
-    from akgpy import fusion, gnn, hwmodels, tiling
+    from akgpy import fusion, gnn, hwmodels, search, tiling
     from akgpy.frontends.custom import compute
     from akgpy.frontends.files import load
     from akgpy.frontends.rules import Rule
@@ -42,13 +42,14 @@ __all__ = [
     "load",
     "profile",
     "relax_pass",
+    "search",
     "sweep",
     "tiling",
     "torch_report",
     "trace",
 ]
 
-_PACKAGES = ("fusion", "gnn", "hwmodels", "onnx_backend", "tiling")
+_PACKAGES = ("fusion", "gnn", "hwmodels", "onnx_backend", "search", "tiling")
 _HOMES = {
     "Graph": "ir.graph",
     "Kernel": "runtime.program",

@@ -1,56 +1,26 @@
-"""The way from a graph to a program. Each stage is a function of the one before.
-
-All back ends share the stages up to the fusion plan; each is a subclass of ``_Stages`` that adds the rest.
-Stages are computed on demand: after a hit in the disk cache none runs until someone asks for the
-kernels. ``AKGPY_DEBUG=1`` skips the cache and prints every stage.
-"""
+"""``compile``: its options, and the choice between one program, a range of them, and chunks."""
 
 from __future__ import annotations
 
 import functools
-import json
 import os
-import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NoReturn, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
-from akgpy import hwmodels, progress, words
+from akgpy import hwmodels, progress
+from akgpy.backends import Compiler, Request, Simulate, backend_for
 from akgpy.chunks.policy import as_limit
 from akgpy.chunks.program import Chooser
 from akgpy.errors import AkgError
-from akgpy.fusion.inlining import Given
-from akgpy.fusion.layouts import Layout
-from akgpy.fusion.plan import FusionPlan, plan_fusion, prepared_for_chunks
-from akgpy.fusion.saved import plan_dict, saved_mode, with_tiles
+from akgpy.fusion.saved import saved_mode
 from akgpy.ir.constants import as_keys, constant_inputs
-from akgpy.ir.graph import Check, Graph, OpenGraph
+from akgpy.ir.graph import Graph, OpenGraph
 from akgpy.ranges.family import Family, Limits, Values
 from akgpy.ranges.opened import OpenProgram
-from akgpy.rewrite.options import Mode, Rewrite, Search, as_mode
-from akgpy.runtime import cache, linking
-from akgpy.runtime.executable import Demand, Executable, Needs, as_bytes
-from akgpy.runtime.gpu import records
-from akgpy.runtime.gpu.kernels import cuda_kernel
-from akgpy.runtime.gpu.program import DeviceProgram
-from akgpy.runtime.gpu.simulation import simulated
-from akgpy.runtime.npu import simulation as npu
-from akgpy.runtime.profiling import Timed
-from akgpy.runtime.program import Kernel, Program
-from akgpy.schedule.device import DeviceCode
-from akgpy.schedule.gpu.program import GridSchedule, schedule_grids
-from akgpy.schedule.gpu.target import for_cuda, runs_cuda
-from akgpy.schedule.launches import Launch, Schedule
-from akgpy.schedule.npu.listing import kernel_text
-from akgpy.schedule.npu.program import PipedSchedule, schedule_pipes
-from akgpy.schedule.program import build_schedule
+from akgpy.rewrite.options import Rewrite, Search, as_mode
+from akgpy.runtime.database import Database
+from akgpy.runtime.program import Program
 from akgpy.tiling.files import read_plan
-from akgpy.tiling.machine import Machine, machine
-
-Simulate = bool | Literal["check"]
-
-_T = TypeVar("_T")
 
 
 def compile(
@@ -62,6 +32,7 @@ def compile(
     rewrite: Rewrite = "basic",
     constants: Iterable[int | str] | Mapping[Any, Any] | None = None,
     plan: object = None,
+    database: str | os.PathLike[str] | None = None,
     ranges: Mapping[str, tuple[int, int]] | None = None,
     memory_limit: int | str | None = None,
     client: Any = None,
@@ -77,17 +48,18 @@ def compile(
     far to look for a cheaper formula: "none", "basic", "search", or an ``akgpy.Search``. ``memory_limit``
     bounds ``peak_bytes``, in bytes or as text such as "100 MiB"; without it, the memory that is available does.
     ``client`` is a Dask client whose workers share the work, each chunk on ``threads`` cores (default: one).
+    ``database`` is the path of a tuning database, whose winners replace the analytic plans.
     """
     if unknown:
         raise AkgError(
             f"there is no option {next(iter(unknown))!r}; "
-            "the options are hardware, threads, simulate, rewrite, constants, plan, ranges, "
+            "the options are hardware, threads, simulate, rewrite, constants, plan, database, ranges, "
             "memory_limit and client"
         )
     chip, limit = hwmodels.load(hardware), as_limit(memory_limit)
     if client is not None and threads is None and runs_on_host(chip):
         threads = 1
-    backend, _ = _backend(chip, threads)
+    backend, _ = backend_for(chip, threads)
     if not isinstance(simulate, bool) and not (isinstance(simulate, str) and simulate == "check"):
         raise AkgError(f"simulate must be False, True or 'check', not {simulate!r}")
     if simulate and not backend.has_simulator:
@@ -96,6 +68,10 @@ def compile(
             "leave the option out, or name one, as in hardware='a100'"
         )
     saved, mode = None if plan is None else read_plan(plan), as_mode(rewrite)
+    if database is not None:
+        if saved:
+            raise AkgError("a plan has all its tiles, so a database has none to give; leave one option out")
+        Database(database).close()  # refuses a bad one now
     if saved:
         mode = saved_mode(mode, *saved)
     if isinstance(graph, OpenGraph):
@@ -106,15 +82,15 @@ def compile(
         bound = functools.partial(
             compile, hardware=chip, threads=threads, simulate=simulate, rewrite=mode, constants=keys
         )
-        bound = functools.partial(bound, memory_limit=limit, client=client)
-        can_open = _can_open(hardware=chip, threads=threads, rewrite=mode, client=client)
+        bound = functools.partial(bound, memory_limit=limit, client=client, database=database)
+        can_open = _can_open(hardware=chip, threads=threads, rewrite=mode, client=client, database=database)
         program: Program = OpenProgram(graph, bound, ranges, can_open=can_open)
         graph = graph.example
     elif ranges:
         raise AkgError("ranges: the graph has no open extents; leave the option out")
     elif isinstance(graph, Graph):
-        request = _Request(
-            graph, _Compiler(chip, threads, simulate, mode), constant_inputs(graph, constants), saved
+        request = Request(
+            graph, Compiler(chip, threads, simulate, mode), constant_inputs(graph, constants), saved, database
         )
         program = _program(request, limit, client)
     else:
@@ -132,20 +108,22 @@ def compile_family(build: Callable[[Values], Graph], limits: Limits, **options: 
     return Family(build, limits, functools.partial(compile, **options), 0 if _can_open(**options) else None)
 
 
-def _can_open(rewrite: Rewrite = "basic", plan: object = None, client: Any = None, **options: Any) -> bool:
-    """Whether one program may serve a range of extents. A search, a plan and chunks need them all."""
-    is_fixed = isinstance(as_mode(rewrite), Search) or plan is not None or client is not None
+def _can_open(rewrite: Rewrite = "basic", **options: Any) -> bool:
+    """Whether one program may serve a range of extents. Searches, plans, records and chunks need them all."""
+    is_fixed = isinstance(as_mode(rewrite), Search)
+    is_fixed |= any(options.get(name) is not None for name in ("plan", "database", "client"))
     return not is_fixed and runs_on_host(**options)
 
 
-def _program(request: _Request, limit: int | None, client: Any) -> Program:
+def _program(request: Request, limit: int | None, client: Any) -> Program:
     """One program for all of the graph if that will do, and otherwise one that runs it in chunks."""
     graph = request.graph
     with progress.shown(graph.name):
         stages = request.compiler.stages(request)
         chooser = Chooser(graph, stages.demand, request.compiler, limit, client)
         whole = functools.partial(stages.program, dense_only=bool(request.saved) or limit is not None)
-        if not request.saved and graph.symbols is None:
+        is_tuned = client is None and bool(stages.steering) and chooser.policy.fits()
+        if not request.saved and graph.symbols is None and not is_tuned:
             return chooser.program(whole)
         if client is not None:
             raise AkgError(
@@ -159,313 +137,4 @@ def runs_on_host(
     hardware: str | os.PathLike[str] | hwmodels.Hardware = "host", threads: int | None = None, **_: Any
 ) -> bool:
     """Whether programs with these options are for a CPU."""
-    return _backend(hwmodels.load(hardware), threads)[0] is _CpuStages
-
-
-def _backend(chip: hwmodels.Hardware, threads: int | None) -> tuple[type[_Stages], Machine]:
-    """The back end for a tree, and the machine that it plans with."""
-    found = machine(chip, threads)
-    if found.staging is None:
-        return _CpuStages, found
-    if runs_cuda(found):
-        return _CudaStages, for_cuda(found)
-    return _NpuStages, found
-
-
-@dataclass(frozen=True)
-class _Compiler:
-    """The options that hold for a graph and for each of its pieces."""
-
-    chip: hwmodels.Hardware
-    threads: int | None
-    simulate: Simulate
-    rewrite: Mode
-
-    @property
-    def machine(self) -> Machine:
-        return _backend(self.chip, self.threads)[1]
-
-    @property
-    def is_for_gpu(self) -> bool:
-        return runs_cuda(self.machine)
-
-    @property
-    def device_bytes(self) -> int | None:
-        return None if self.machine.staging is None else self.chip.memory.capacity
-
-    @property
-    def for_merging(self) -> _Compiler:
-        """States of chunks lie in main memory, and merge there."""
-        return self if self.machine.staging is None else _Compiler(hwmodels.load("host"), 1, False, "basic")
-
-    def stages(self, request: _Request) -> _Stages:
-        return _backend(self.chip, self.threads)[0](request, {})
-
-    def _of_piece(self, graph: Graph) -> _Stages:
-        """A search has had its turn with the whole graph."""
-        own = replace(self, rewrite="basic") if isinstance(self.rewrite, Search) else self
-        return own.stages(_Request(graph, own))
-
-    def prepared(self, graph: Graph) -> Graph:
-        return prepared_for_chunks(graph, self.machine, self.rewrite)
-
-    def demand(self, graph: Graph) -> Demand:
-        """Choosing chunks asks for dozens, so another process finds them in the cache."""
-        stages = self._of_piece(graph)
-        if stored := cache.load_bytes(name := f"{stages.key('demand')}.json"):
-            return Demand(*json.loads(stored))
-        cache.store_bytes(name, json.dumps(stages.demand).encode())
-        return stages.demand
-
-    def program(self, graph: Graph) -> Program:
-        return self._of_piece(graph).program(dense_only=True)
-
-
-@dataclass(frozen=True, slots=True)
-class _Request:
-    graph: Graph
-    compiler: _Compiler
-    constants: frozenset[int] = frozenset()
-    saved: tuple[Mapping[str, Any], str] | None = None  # a plan, and where it is from
-
-
-class _Stages(ABC):
-    """TVM is imported inside the methods, since that takes seconds and planning does not need it."""
-
-    has_simulator: ClassVar[bool]
-
-    def __init__(self, request: _Request, strides: Mapping[int, tuple[int, ...]]) -> None:
-        self.request, self.compiler, self.strides = request, request.compiler, strides
-        _shown("graph", request.graph)
-
-    @abstractmethod
-    def program(self, *, dense_only: bool) -> Program: ...
-
-    @property
-    @abstractmethod
-    def demand(self) -> Demand: ...
-
-    @property
-    def cache_entries(self) -> Sequence[str]:
-        return ()
-
-    @functools.cached_property
-    def plan(self) -> FusionPlan:
-        request = self.request
-        given = Given({k: Layout(steps) for k, steps in self.strides.items()}, request.constants)
-        plan = plan_fusion(request.graph, self.compiler.machine, given, self.compiler.rewrite)
-        return _shown("fusion plan", with_tiles(plan, *request.saved) if request.saved else plan)
-
-    @property
-    def checks(self) -> tuple[Check, ...]:
-        return self.plan.graph.checks
-
-    @functools.cached_property
-    def timed(self) -> Timed:
-        raise AkgError(
-            f"profile: {self.request.graph.name} is not for a CPU, and only a CPU's kernels are timed"
-        )
-
-    def key(self, target: str) -> str:
-        """No text stands for a user's rule, and a search that runs out of time may end elsewhere next time.
-
-        So the rewritten graph is in the key where there are such rules, or the code must match the plan.
-        """
-        request, mode, target_machine = self.request, self.compiler.rewrite, self.compiler.machine
-        is_unsure = isinstance(mode, Search) and (mode.rules or target_machine.staging or request.saved)
-        return cache.key(
-            [
-                str(request.graph),
-                str(self.plan.graph) if is_unsure else repr(mode),
-                repr([sorted(self.strides.items()), sorted(request.constants), request.graph.is_checked]),
-                words.steady(target_machine),
-                repr(request.saved and plan_dict(self.plan)),
-                target,
-            ]
-        )
-
-
-class _CpuStages(_Stages):
-    """Plan, schedule, TIR, and LLVM's machine code."""
-
-    has_simulator = False
-
-    def __init__(self, request: _Request, strides: Mapping[int, tuple[int, ...]]) -> None:
-        from akgpy.codegen import target
-
-        super().__init__(request, strides)
-        self.processor = target.processor(self.compiler.chip.target)
-        self._obstacle = target.why_not_runnable(self.processor)
-
-    @functools.cached_property
-    def cache_entries(self) -> Sequence[str]:
-        return (self.key(self.processor.identity),)
-
-    @functools.cached_property
-    def _cached(self) -> Executable | None:
-        return None if self._obstacle or _debugging() else cache.load(*self.cache_entries)
-
-    @property
-    def demand(self) -> Demand:
-        needs = self._cached.needs if self._cached else self._needs
-        return Demand(needs.kept_bytes + needs.arena_bytes, needs.seconds)
-
-    @functools.cached_property
-    def executable(self) -> Executable:
-        if self._obstacle:
-            self._parts(1, timed=False)[0]()
-            refuse = functools.partial(_refuse, self._obstacle)
-            return Executable(refuse, refuse if self._needs.kept_bytes else None, self._needs)
-        return self._cached or self._built(self.cache_entries[0], timed=False)
-
-    def _built(self, name: str, *, timed: bool) -> Executable:
-        with progress.shown(self.request.graph.name):
-            whole = functools.cache(functools.partial(self._parts, timed=timed))
-            return cache.store(name, lambda most: whole(1 if _debugging() else most), self._needs)
-
-    def _parts(self, most: int, *, timed: bool) -> list[linking.Part]:
-        from akgpy.codegen import module
-
-        def built(emit: Callable[[], Any]) -> Any:
-            return module.build(_shown("TIR", emit()), self.processor)
-
-        emitters = module.emit_parts(self.schedule, self.processor, most, timed=timed)
-        return [functools.cache(functools.partial(built, emit)) for emit in emitters]
-
-    @functools.cached_property
-    def timed(self) -> Timed:
-        if self._obstacle:
-            _refuse(self._obstacle)
-        kernels = [(self.plan.flow.operators(group.nests), group.seconds) for group in self.plan.groups]
-        name = self.key(f"{self.processor.identity} timed")
-        return Timed(self.request.graph.name, (cache.load(name) or self._built(name, timed=True)).main, kernels)
-
-    def program(self, *, dense_only: bool) -> Program:
-        def compile_for(strides: Mapping[int, tuple[int, ...]]) -> _CpuStages:
-            return _CpuStages(self.request, strides) if strides else self
-
-        return Program(self.request.graph, self.request.constants, compile_for, dense_only=dense_only)
-
-    @functools.cached_property
-    def schedule(self) -> Schedule:
-        return _shown("schedule", build_schedule(self.plan))
-
-    @functools.cached_property
-    def kernels(self) -> tuple[Kernel, ...]:
-        return tuple(
-            Kernel(
-                group.tiles,
-                functools.partial(self._text, launch, False),
-                functools.partial(self._text, launch, True),
-            )
-            for group, launch in zip(self.plan.groups, self.schedule.launches, strict=True)
-        )
-
-    def _text(self, launch: Launch, assembly: bool) -> str:
-        from akgpy.codegen import module
-
-        tir = module.emit_module(replace(self.schedule, launches=(launch,), setup=()), self.processor)
-        return module.assembly(tir, self.processor) if assembly else str(tir.script())
-
-    @functools.cached_property
-    def _needs(self) -> Needs:
-        constants, schedule = tuple(map(as_bytes, self.plan.program.constants)), self.schedule
-        cores = max((launch.cores for launch in schedule.launches + schedule.setup), default=1)
-        sizes = schedule.kept_bytes, schedule.arena_bytes
-        return Needs(constants, *sizes, cores, bool(self.checks), self.plan.seconds)
-
-
-class _CudaStages(_Stages):
-    """Plan, and CUDA text with its launches. NVRTC or the simulator takes the text at the first call."""
-
-    has_simulator = True
-
-    @functools.cached_property
-    def cache_entries(self) -> Sequence[str]:
-        return (f"{self.key('cuda')}.json",)
-
-    @functools.cached_property
-    def _cached(self) -> DeviceCode | None:
-        stored = None if _debugging() else cache.load_bytes(*self.cache_entries)
-        return records.decoded(stored) if stored else None
-
-    @functools.cached_property
-    def schedule(self) -> GridSchedule:
-        return schedule_grids(self.plan)
-
-    @property
-    def demand(self) -> Demand:
-        if code := self._cached:
-            return Demand(code.kept_bytes + code.arena_bytes, code.seconds)
-        return Demand(self.schedule.kept_bytes + self.schedule.arena_bytes, self.plan.seconds)
-
-    @functools.cached_property
-    def code(self) -> DeviceCode:
-        if self._cached:
-            return self._cached
-        from akgpy.codegen.cuda.module import device_code
-
-        code = device_code(self.plan, self.schedule)
-        _shown("CUDA", code.source)
-        cache.store_bytes(self.cache_entries[0], records.encoded(code))
-        return code
-
-    @functools.cached_property
-    def executable(self) -> Executable:
-        return simulated(self.code, checking=self.compiler.simulate == "check")
-
-    def program(self, *, dense_only: bool) -> Program:
-        graph, constants = self.request.graph, self.request.constants
-        if self.compiler.simulate:
-            return Program(graph, constants, lambda _: self, dense_only=True)
-        return DeviceProgram(graph, constants, self, self.code)
-
-    @functools.cached_property
-    def kernels(self) -> tuple[Kernel, ...]:
-        pairs = zip(self.plan.groups, self.code.kernels, strict=True)
-        return tuple(cuda_kernel(group.tiles, self.code, kernel) for group, kernel in pairs)
-
-
-class _NpuStages(_Stages):
-    """Plan, and each core's instructions. TVM compiles their loops when the simulator first needs them."""
-
-    has_simulator = True
-
-    @functools.cached_property
-    def schedule(self) -> PipedSchedule:
-        schedule = schedule_pipes(self.plan)
-        for kernel in schedule.setup + schedule.kernels if _debugging() else ():
-            _shown("instructions", kernel_text(kernel))
-        return schedule
-
-    @property
-    def demand(self) -> Demand:
-        return Demand(self.schedule.kept_bytes + self.schedule.arena_bytes, self.plan.seconds)
-
-    @functools.cached_property
-    def executable(self) -> Executable:
-        return npu.executable(
-            self.plan, self.schedule, self.compiler.chip, simulate=bool(self.compiler.simulate)
-        )
-
-    def program(self, *, dense_only: bool) -> Program:
-        return Program(self.request.graph, self.request.constants, lambda _: self, dense_only=True)
-
-    @functools.cached_property
-    def kernels(self) -> tuple[Kernel, ...]:
-        pairs = zip(self.plan.groups, self.schedule.kernels, strict=True)
-        return tuple(npu.piped_kernel(group.tiles, kernel, self.compiler.chip) for group, kernel in pairs)
-
-
-def _refuse(obstacle: str, *_: object) -> NoReturn:
-    raise AkgError(f"this program cannot run here: {obstacle}; compile it with hardware='host'")
-
-
-def _debugging() -> bool:
-    return os.environ.get("AKGPY_DEBUG", "0") not in ("", "0")
-
-
-def _shown(title: str, stage: _T) -> _T:
-    if _debugging():
-        print(f"==== {title}\n{stage}", file=sys.stderr)
-    return stage
+    return backend_for(hwmodels.load(hardware), threads)[1].staging is None

@@ -12,7 +12,7 @@ from akgpy.fusion.describing import is_constant
 from akgpy.fusion.layouts import Layout, Pitches, temporary_layouts
 from akgpy.fusion.piped.matrices import unreadable_factors
 from akgpy.fusion.reasons import Cause, Reason
-from akgpy.fusion.storing import stored_tensors
+from akgpy.fusion.storing import Place, stored_tensors
 from akgpy.fusion.turning import with_results_in_place, with_turned_factors
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Iter, Quotient, dot
@@ -34,6 +34,9 @@ class Given:
 
     layouts: Mapping[int, Layout] = field(default_factory=dict)  # of those that are not dense
     constants: frozenset[int] = frozenset()
+    places: Mapping[int, Place] = field(
+        default_factory=dict
+    )  # from a search, by the numbers in ``Inlined.graph``
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,19 @@ class Inlined:
         return None if self.graph.symbols is None else self.buffers[self.graph.inputs[self.graph.symbols]]
 
     @cached_property
+    def formulas(self) -> set[Tensor]:
+        """The tensors that follow from their subscripts alone, as a causal mask does."""
+        found: set[Tensor] = set()
+        for tensor in self.graph.tensors:
+            if (
+                isinstance(how := tensor.definition, Compute)
+                and not how.reducer
+                and found.issuperset(tensor.operands)
+            ):
+                found.add(tensor)
+        return found
+
+    @cached_property
     def pitches(self) -> dict[Tensor, Pitches]:
         """Of the buffers that have any."""
         return {self.buffers[t]: layout.pitches for t, layout in self.layouts.items() if layout.pitches}
@@ -86,7 +102,8 @@ def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machi
     results = [*witnesses, *kept, *graph.outputs, *(new for _, new in graph.updates), *turned]
     constants = {t: t.definition.array for t in graph.tensors if isinstance(t.definition, Data)}
     known = [*constants, *(graph.inputs[k] for k in given.constants)]
-    stored, reasons = stored_tensors(graph, results, known, machine)
+    placed = {graph.tensors[k]: place for k, place in given.places.items() if k < len(graph.tensors)}
+    stored, reasons = stored_tensors(graph, results, known, machine, placed)
     reasons |= dict.fromkeys(turned, Reason(Cause.TURNED))
     layouts = turned | {
         t: by_position[k] for k, t in enumerate(graph.inputs + graph.outputs) if k in by_position
@@ -111,6 +128,7 @@ def inline(graph: Graph, given: Given, deferred: Collection[int], machine: Machi
     arguments |= {update.new: arguments[update.old] for update in updates}
     alone = {s.target for s in inliner.statements if s.scatters}
     alone |= {buffers[t] for t in witnesses} | {updates[k].new for k in deferred}
+    alone |= {buffers[t] for t, place in placed.items() if place == "apart" and t.operands and t in buffers}
     needed = {*arguments, *(buffers[t] for t in witnesses)}
     statements: list[Statement] = []
     for statement in reversed(inliner.statements):

@@ -113,7 +113,7 @@ def plan_fusion(
                 f"{looping.origin or 'an operator'}: an NPU cannot run a loop whose bounds are data, "
                 "such as a sum over each node's edges; compile it for a CPU or a GPU"
             )
-        return replace(_fused(graph, machine, given, known), rewrite=rewrite, findings=tuple(findings))
+        return replace(fused(graph, machine, given, known), rewrite=rewrite, findings=tuple(findings))
 
 
 def prepared_for_chunks(graph: Graph, machine: Machine, rewrite: Mode) -> Graph:
@@ -122,10 +122,11 @@ def prepared_for_chunks(graph: Graph, machine: Machine, rewrite: Mode) -> Graph:
 
 
 def _predicting(machine: Machine, known: Precedents) -> Predict:
-    return lambda part, constants: _fused(part, machine, Given(constants=constants), known).seconds
+    return lambda part, constants: fused(part, machine, Given(constants=constants), known).seconds
 
 
-def _fused(graph: Graph, machine: Machine, given: Given, known: Precedents) -> FusionPlan:
+def fused(graph: Graph, machine: Machine, given: Given, known: Precedents) -> FusionPlan:
+    """For a graph that has been rewritten."""
     if graph.symbols is not None:
         given = replace(given, layouts={**given.layouts, **dict(open_layouts(graph))})
     if machine.threads:

@@ -14,7 +14,9 @@ class Cause(enum.Enum):
     ONE_VALUE = "a single value is computed outside all loops"
     VIEW = "it only picks elements of another tensor"
     RECOMPUTING_PAYS = "computing it again is predicted to cost a core no more than storing it"
+    TUNED_INLINE = "a search has it computed in its readers"
     # A tensor is stored.
+    TUNED = "a search has it stored"
     RESULT = "a result is always stored"
     REDUCTION = "a reduction is always stored"
     SCATTER = "a scatter is always stored"

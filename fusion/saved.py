@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from akgpy.errors import AkgError
 from akgpy.fusion.nests import Nest
-from akgpy.fusion.slices import Part, Slices, inner_nests
+from akgpy.fusion.slices import Part, Slices
 from akgpy.rewrite.options import Mode, as_mode, mode_name
 from akgpy.rewrite.records import Derivation
 from akgpy.tiling.demands import read_limits
 from akgpy.tiling.files import FORMAT_VERSION
 from akgpy.tiling.machine import Machine
-from akgpy.tiling.slicing import core_seconds
 from akgpy.tiling.solver import memories, solve
 
 if TYPE_CHECKING:
@@ -112,12 +111,4 @@ def _slices(slices: Slices, saved: object, place: str) -> Slices:
     if not isinstance(saved, Mapping) or saved.get("slice") != list(slices.shape):
         raise AkgError(f'{place}: expected the "slice" {list(slices.shape)}, which cannot be edited; {_ADVICE}')
     pairs = _paired(slices.steps, saved.get("steps"), f"{place}.steps")
-    edited = replace(
-        slices, steps=tuple(replace(step, plan=with_tiles(step.plan, x, at)) for step, x, at in pairs)
-    )
-    before, after = ([(runs, nest.tiles) for runs, nest in inner_nests(x.steps)] for x in (slices, edited))
-    slower = sum(runs * core_seconds(tiles) for runs, tiles in after) / sum(
-        runs * core_seconds(t) for runs, t in before
-    )
-    longest = max(after, key=lambda pair: pair[0] * pair[1].compute_seconds)[1]
-    return replace(edited, tiles=replace(longest, seconds=slices.tiles.seconds * slower))
+    return slices.with_plans([with_tiles(step.plan, x, at) for step, x, at in pairs])

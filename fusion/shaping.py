@@ -49,17 +49,13 @@ class Setting:
         self.unsliceable = {*program.alone, *program.fixed, *(update.new for update in program.updates)}
         # Slices are dealt out evenly, which rows of any length must not be.
         self.unsliceable.update(s.target for s in program.statements if walk.has_ragged_loop(s.nodes))
-        self.formulas: set[Tensor] = set()  # these follow from their subscripts alone, as a causal mask does
-        for tensor in program.graph.tensors:
-            if is_pointwise(tensor) and self.formulas.issuperset(tensor.operands):
-                self.formulas.add(tensor)
 
     def inside(self, nests: Sequence[Nest]) -> list[Tensor]:
         """What slices compute: all that the nests did, and whatever depends on no data at all."""
         own = {self.tensors[statement.target] for nest in nests for statement in nest.statements}
 
         def is_inside(tensor: Tensor) -> bool:
-            return tensor in own or tensor not in self.program.buffers or tensor in self.formulas
+            return tensor in own or tensor not in self.program.buffers or tensor in self.program.formulas
 
         root = self.tensors[nests[0].targets[0]]
         return walk.postorder([root], lambda tensor: filter(is_inside, tensor.operands))
@@ -206,4 +202,6 @@ class Search:
             tuple(cutter.steps),
             Sharing(counts, cores, in_turns=attention is not None and sequences % cores != 0),
             dataclasses.replace(longest, seconds=seconds),
+            result.extents + ((attention.key.extent,) if attention else ()),
+            lambda other: self._sliced(nests, result, other[: len(shape)], growth, attention, other[-1]),
         )

@@ -54,6 +54,8 @@ class Slices:
     steps: tuple[Step, ...]
     sharing: Sharing
     tiles: TilePlan  # of its longest nest, with the time of the whole
+    extents: Shape  # that ``shape`` cuts
+    recut: Callable[[Shape], Slices]  # the same nests in slices of another shape
 
     @property
     def tasks(self) -> int:
@@ -82,7 +84,16 @@ class Slices:
             targets=own(self.targets),
             states=own(self.states),
             steps=tuple(replace(step, buffers=own(step.buffers)) for step in self.steps),
+            recut=lambda shape: self.recut(shape).renamed(buffers, nests),
         )
+
+    def with_plans(self, plans: Sequence[FusionPlan]) -> Slices:
+        """With other tiles in its steps."""
+        steps = tuple(replace(step, plan=plan) for step, plan in zip(self.steps, plans, strict=True))
+        before, after = ([(runs, nest.tiles) for runs, nest in inner_nests(own)] for own in (self.steps, steps))
+        old, new = (sum(runs * slicing.core_seconds(tiles) for runs, tiles in own) for own in (before, after))
+        longest = max(after, key=lambda pair: pair[0] * pair[1].compute_seconds)[1]
+        return replace(self, steps=steps, tiles=replace(longest, seconds=self.tiles.seconds * (new / old)))
 
     def lines(self, name: Callable[[Tensor], str]) -> Iterator[str]:
         yield f"slices of {self.shape} on {self.tasks} cores, predicted {self.tiles.seconds * 1e6:.3g} us"

@@ -9,8 +9,9 @@ leaves the registers or the tile.
 """
 
 import math
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from akgpy.fusion.reasons import Cause, Reason
 from akgpy.ir import walk
@@ -26,7 +27,10 @@ _HOISTED_WORK = 200  # a single value is computed outside all loops, so only its
 _MANY_USES = 64  # of a factor's element; beside so many, storing it costs less than packing it
 _MOST_PLACES = 16
 _MOST_SOURCES = 64
-_NOT_STORED = (Cause.USED_ONCE, Cause.ONE_VALUE, Cause.VIEW, Cause.RECOMPUTING_PAYS)
+_NOT_STORED = (Cause.USED_ONCE, Cause.ONE_VALUE, Cause.VIEW, Cause.RECOMPUTING_PAYS, Cause.TUNED_INLINE)
+
+#: Where a search has a tensor computed: in each reader, once, or once and in a nest of its own.
+Place = Literal["inline", "stored", "apart"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +56,11 @@ class _Place:
 
 
 def stored_tensors(
-    graph: Graph, results: Collection[Tensor], constants: Collection[Tensor], machine: Machine
+    graph: Graph,
+    results: Collection[Tensor],
+    constants: Collection[Tensor],
+    machine: Machine,
+    placed: Mapping[Tensor, Place],
 ) -> tuple[set[Tensor], dict[Tensor, Reason]]:
     """The tensors to store, and for each tensor that is computed, why it is stored or not."""
     stored = {t for t in graph.tensors if not isinstance(t.definition, Compute) or t.definition.reducer}
@@ -80,6 +88,8 @@ def stored_tensors(
         elif isinstance(how, Compute):
             if tensor in stored:
                 reasons[tensor] = Reason(Cause.REDUCTION if how.reducer or tensor.has_loop else Cause.RESULT)
+            elif tensor in placed:
+                reasons[tensor] = Reason(Cause.TUNED_INLINE if placed[tensor] == "inline" else Cause.TUNED)
             elif _is_better_a_view(tensor, own) or _is_padded_by_copies(
                 tensor, cones[tensor], own.values(), machine
             ):

@@ -10,8 +10,8 @@ import akgpy
 import corpus
 import harness
 import torch_source
-from akgpy.cli.samples import sample_inputs
 from akgpy.ir import dtypes
+from akgpy.ir.samples import sample_inputs
 from harness import OURS
 
 

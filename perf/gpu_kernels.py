@@ -12,9 +12,9 @@ import statistics
 import akgpy
 import corpus
 import harness
-from akgpy.cli.samples import sample_inputs
 from akgpy.fusion import fuse
 from akgpy.ir import walk
+from akgpy.ir.samples import sample_inputs
 
 _WANTED_USE = 0.9
 

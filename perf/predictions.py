@@ -10,7 +10,7 @@ import akgpy
 import corpus
 import harness
 import layers
-from akgpy.cli.samples import sample_inputs
+from akgpy.ir.samples import sample_inputs
 from akgpy.report.charts import Axis, Chart, Point, Series
 from akgpy.runtime.measuring import measured_host
 from akgpy.words import duration

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from akgpy import ops
-from akgpy.cli.checking import mismatch
-from akgpy.cli.samples import sample_inputs
 from akgpy.ir import expr, reducers
+from akgpy.ir.checking import mismatch
 from akgpy.ir.graph import Graph
 from akgpy.ir.interpreter import interpret
+from akgpy.ir.samples import sample_inputs
 
 
 def graph_of(function, *dtypes, shape=(2000,)):

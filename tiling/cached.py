@@ -15,21 +15,24 @@ from collections.abc import Iterator
 from akgpy.tiling import contraction
 from akgpy.tiling.blocks import Blocks
 from akgpy.tiling.bounding import Bounds
-from akgpy.tiling.limits import Limits
+from akgpy.tiling.limits import DoesNotFitError, Limits
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD, Effort, LevelCost, Pack, RegisterTile, Tile, TilePlan
 from akgpy.tiling.problem import Box, Problem, ceil_div, points, prime_factors, resized, round_up
 from akgpy.tiling.registers import cutting_cost, register_tile
 from akgpy.tiling.timing import NEST_SECONDS, overlapped
 from akgpy.tiling.traffic import Traffic
+from akgpy.tiling.wishes import Wish
 
 _EVEN_ENOUGH = 1.01
 
 
-def cached_plan(problem: Problem, machine: Machine, limits: Limits) -> TilePlan:
+def cached_plan(problem: Problem, machine: Machine, limits: Limits, wish: Wish) -> TilePlan:
     extents, main, bounds = problem.extents, problem.main, Bounds(problem, machine, limits)
     blocking = (
-        contraction.blocking(problem, main, machine, bounds.steps) if problem.sweeps[main].factors else None
+        contraction.blocking(problem, main, machine, bounds.steps, dict(wish.packs))
+        if problem.sweeps[main].factors
+        else None
     )
     packs = tuple(pack for pack in blocking.packs if pack.level != AHEAD) if blocking else ()
     if blocking:
@@ -49,6 +52,10 @@ def cached_plan(problem: Problem, machine: Machine, limits: Limits) -> TilePlan:
 
     per_point = sum(tile.cost for tile in chosen.values())
     task = bounds.share(_share(problem, traffic, least, per_point, packs), least)
+    if wish.parts:
+        task = wish.share(extents, least)
+        if any(task[axis] < extents[axis] for axis in problem.serial) or _tasks(extents, task) > machine.cores:
+            raise DoesNotFitError(f"{machine.cores} cores cannot share the nest in {wish.parts} parts")
     cores = _tasks(extents, task)
     if blocking:
         blocks = Blocks(problem, main, blocking, task, least, machine, cores)
@@ -58,7 +65,14 @@ def cached_plan(problem: Problem, machine: Machine, limits: Limits) -> TilePlan:
         boxes, order = list(_cache_boxes(traffic, task, least, cores))[::-1], tuple(range(len(extents)))
         needed, units = traffic.needed, least
     boxes = bounds.fitted(_nested([task, *boxes], units, extents), least, needed)
-    tiles = tuple(Tile(level.name, box, order) for level, box in zip(machine.levels, boxes, strict=True))
+    if wish.sizes:
+        boxes = _nested(
+            [task, *wish.boxes([tuple(map(min, box, task)) for box in boxes[1:]], task, least, machine)],
+            least,
+            extents,
+        )
+    levels = zip(machine.levels, boxes, strict=True)
+    tiles = tuple(Tile(level.name, box, wish.order(level.name, order)) for level, box in levels)
     registers = tuple(
         chosen.get(k) or register_tile(sweep, extents, machine, boxes[-1]) for k, sweep in enumerate(sweeps)
     )

@@ -7,7 +7,7 @@ outer cache while strips of the other pass through the innermost one.
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from akgpy.tiling.bounding import Steps
@@ -52,8 +52,10 @@ def doubt(problem: Problem, axis: int) -> float:
     return _DOUBT if axis in problem.open else 1
 
 
-def blocking(problem: Problem, number: int, machine: Machine, allowed: Steps) -> Blocking:
-    """The cheapest register tile for the sweep ``number``, with the packing that it needs."""
+def blocking(
+    problem: Problem, number: int, machine: Machine, allowed: Steps, packed: Mapping[int, bool]
+) -> Blocking:
+    """The cheapest register tile for the sweep ``number``, with the packing that it needs or is wished."""
     sweep, extents = problem.sweeps[number], problem.extents
 
     def total(candidate: Blocking) -> float:
@@ -69,7 +71,7 @@ def blocking(problem: Problem, number: int, machine: Machine, allowed: Steps) ->
     for registers in reversed(tiles):  # of equals, the later axis takes the lanes
         if best and registers.cost * points(extents, sweep.axes) >= best[0]:
             break  # packing only adds to that
-        candidate = Blocking(registers, tuple(_packs(problem, number, registers, machine, allowed)))
+        candidate = Blocking(registers, tuple(_packs(problem, number, registers, machine, allowed, packed)))
         if (cost := total(candidate)) < (best[0] if best else math.inf):
             best = cost, candidate
     if best is None:
@@ -179,7 +181,12 @@ def _shapes(
 
 
 def _packs(
-    problem: Problem, number: int, registers: RegisterTile, machine: Machine, allowed: Steps
+    problem: Problem,
+    number: int,
+    registers: RegisterTile,
+    machine: Machine,
+    allowed: Steps,
+    packed: Mapping[int, bool],
 ) -> Iterator[Pack]:
     sweep, extents, lane = problem.sweeps[number], problem.extents, registers.lane
     assert lane is not None
@@ -187,12 +194,13 @@ def _packs(
         plain = factor.work == 0 and len(factor.accesses) == 1 and None not in factor.accesses[0].strides
         layout = [axis for axis in registers.order if axis in factor.axes]
         if lane in factor.axes:
-            if plain and not factor.constant and _serves_as_panel(factor, problem, registers, machine):
+            serves = plain and not factor.constant and _serves_as_panel(factor, problem, registers, machine)
+            if plain and not packed.get(k, not serves):
                 continue
             level, panel = machine.pack_level, (lane, registers.steps[lane])
             innermost = lane
         else:
-            if plain and _is_compact(factor.accesses[0], registers.order[-1], machine):
+            if plain and not packed.get(k, not _is_compact(factor.accesses[0], registers.order[-1], machine)):
                 continue
             layout.sort(key=lambda axis: -factor.shortest_stride(axis))
             level, panel, innermost = len(machine.levels) - 1, None, layout[-1]

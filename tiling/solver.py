@@ -24,17 +24,22 @@ from akgpy.tiling.mapping import Mapping
 from akgpy.tiling.plan import TilePlan
 from akgpy.tiling.problem import Problem
 from akgpy.tiling.staged import staged_plans
+from akgpy.tiling.wishes import NO_WISH, Wish
 
 _TIE = 0.05  # a plan must be predicted this much faster to go before the one from closed forms
 
 
 @functools.lru_cache(maxsize=4096)
-def solve(problem: Problem, machine: Machine, limits: Limits = NO_LIMITS) -> TilePlan:
+def solve(problem: Problem, machine: Machine, limits: Limits = NO_LIMITS, wish: Wish = NO_WISH) -> TilePlan:
     if machine.staging:
         return next(staged_plans(problem, machine, limits))
-    if limits.rules and not limits.broken_by((free := solve(problem, machine)).levels, problem.names):
+    if (
+        limits.rules
+        and wish == NO_WISH
+        and not limits.broken_by((free := solve(problem, machine)).levels, problem.names)
+    ):
         return free
-    return cached_plan(problem, machine, limits)
+    return cached_plan(problem, machine, limits, wish)
 
 
 def ranked(problem: Problem, machine: Machine, limits: Limits, count: int) -> list[TilePlan]:

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 import akgpy
-from akgpy.cli.checking import allowance
-from akgpy.cli.samples import sample_inputs
 from akgpy.errors import AkgError
 from akgpy.hwmodels import Hardware
+from akgpy.ir.checking import allowance
 from akgpy.ir.dtypes import Array
 from akgpy.ir.graph import Graph
 from akgpy.ir.interpreter import interpret
+from akgpy.ir.samples import sample_inputs
 from akgpy.runtime.gpu import bundles
 from akgpy.runtime.gpu.bundles import Answer, Reference
 from akgpy.runtime.gpu.program import DeviceProgram

@@ -30,6 +30,7 @@ _EXIT_CODES = {"ran": 0, "right": 0, "wrong": 1, "refused": BAD_INPUT, "failed":
 @click.option("--simulate", is_flag=True, help="Run a GPU's or NPU's program on the CPU, untimed.")
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Use N threads, not all cores.")
 @click.option("--memory-limit", metavar="SIZE", help="Bound the temporaries, as in '100 MiB'.")
+@click.option("--database", metavar="FILE", help="Use the plans that akgpy tune has found.")
 @extents_option
 @rewrite_option
 @json_option
@@ -41,6 +42,7 @@ def run(
     simulate: bool,
     threads: int | None,
     memory_limit: str | None,
+    database: str | None,
     extents: Extents,
     rewrite: Rewrite,
     as_json: bool,
@@ -52,7 +54,7 @@ def run(
     """
     output, errors = console(), console(stderr=True)
     settings = Settings(
-        hwmodels.load(hardware), threads, extents, check, simulate, rewrite, as_limit(memory_limit)
+        hwmodels.load(hardware), threads, extents, check, simulate, rewrite, as_limit(memory_limit), database
     )
     files = [file for path in paths for file in _files(path)]
 

@@ -10,11 +10,11 @@ import numpy as np
 
 import akgpy
 from akgpy import hwmodels
-from akgpy.cli.checking import mismatch
 from akgpy.cli.files import Extents, kernel_graph
-from akgpy.cli.samples import sample_inputs
 from akgpy.errors import AkgError
+from akgpy.ir.checking import mismatch
 from akgpy.ir.dtypes import Array
+from akgpy.ir.samples import sample_inputs
 from akgpy.rewrite.options import Rewrite
 
 _TIMING_SECONDS = 0.1
@@ -30,6 +30,7 @@ class Settings:
     simulate: bool = False
     rewrite: Rewrite = "basic"
     memory_limit: int | None = None
+    database: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,7 @@ def _measure(path: str, settings: Settings) -> Report:
         simulate=settings.simulate,
         rewrite=settings.rewrite,
         memory_limit=settings.memory_limit,
+        database=settings.database,
     )
     compile_seconds = time.perf_counter() - start
 

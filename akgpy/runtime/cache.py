@@ -128,6 +128,10 @@ def store(name: str, code: linking.Code, needs: Needs) -> Executable:
         pass  # full, read-only, or another process was first
     if linked and (executable := load(name)):
         return executable
+    return unstored(code, needs)
+
+
+def unstored(code: linking.Code, needs: Needs) -> Executable:
     module = code(1)[0]()
     with linking.llvm():
         return loaded(module, needs)
