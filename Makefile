@@ -45,6 +45,8 @@ perf: $(VENV)/.has-akgpy $(VENV)/.has-perf $(CUDA)
 	$(BIN)/python perf/npu_kernels.py --data $(DATA)
 	$(BIN)/python perf/npu_tiles.py --data $(DATA)
 	$(BIN)/python perf/npu_zigzag.py
+	$(BIN)/python perf/tuning.py --data $(DATA) --suite fresh
+	$(BIN)/python perf/metaschedule.py
 	$(BIN)/python perf/predictions.py --data $(DATA)
 
 conformance: $(VENV)/.has-akgpy $(VENV)/.has-test $(VENV)/.has-perf
