@@ -19,7 +19,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NoReturn, TypeVar
 
-from akgpy import hwmodels, progress
+from akgpy import hwmodels, progress, words
 from akgpy.errors import AkgError
 from akgpy.fusion.inlining import Given
 from akgpy.fusion.layouts import Layout
@@ -96,7 +96,7 @@ class Compiler:
             from akgpy.codegen import target
 
             processor = target.processor(self.chip.target).identity
-        hardware = hashlib.sha256(f"{self.machine!r} {processor}".encode()).hexdigest()
+        hardware = hashlib.sha256(f"{words.steady(self.machine)} {processor}".encode()).hexdigest()
         return Key(workload.key, hardware[:32], cache.key([])[:32])
 
     def stages(self, request: Request) -> _Stages:
@@ -208,7 +208,7 @@ class _Stages(ABC):
                 str(request.graph),
                 str(self.plan.graph) if is_unsure else repr(mode),
                 repr([sorted(self.strides.items()), sorted(request.constants), request.graph.is_checked]),
-                repr(target_machine),
+                words.steady(target_machine),
                 repr(request.saved and plan_dict(self.plan)),
                 repr(self.steering),
                 target,

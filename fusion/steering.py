@@ -14,6 +14,7 @@ from akgpy.ir.graph import Shape
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.solver import solve
 from akgpy.tiling.wishes import Wish
+from akgpy.words import steady
 
 if TYPE_CHECKING:
     from akgpy.fusion.plan import FusionPlan
@@ -59,7 +60,7 @@ def name_of(part: Part) -> str:
         if isinstance(part, Nest)
         else (part.shape, [nest.problem for _, nest in inner_nests(part.steps)])
     )
-    return hashlib.sha256(repr(own).encode()).hexdigest()[:10]
+    return hashlib.sha256(steady(own).encode()).hexdigest()[:10]
 
 
 def with_shapes(plan: FusionPlan, shapes: Mapping[str, Shape]) -> FusionPlan:
