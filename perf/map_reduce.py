@@ -2,7 +2,8 @@
 
 PyTorch gets the best of several shapes of chunk that fit the same limit. A peer's call takes up to many
 minutes, and its time is proportional to the rows of the first argument. So with --peer-seconds it runs on as
-many of those as take about that long, and its time is scaled up. akgpy always runs on all.
+many of those as take about that long, PyTorch eight times as long, and its time is scaled up. akgpy always runs
+on all.
 """
 
 import statistics
@@ -27,7 +28,7 @@ CHUNKS = [
     (128, 131072),
     (16, 1 << 20),
 ]
-CHECKED_ROWS = 4
+CHECKED_ROWS, SLOW_PROBE = 4, 6  # and the seconds beyond which chunks are tried on fewer rows
 
 
 def seconds_of(call):
@@ -64,7 +65,11 @@ def best_chunks(case, torch, tensors, power):
         return Peer(lambda *own: case.torch(torch, *own, rows=rows, columns=columns), tensors, power)
 
     shapes = [(rows, columns) for rows, columns in CHUNKS if power == 1 or len(tensors[0]) * columns * 4 < 1e8]
-    return min((peer(*shape) for shape in shapes), key=Peer.seconds)
+    peers = [peer(*shape) for shape in shapes]
+    if power == 1 and seconds_of(peers[0]) > SLOW_PROBE:
+        for own in peers:
+            own.rows //= 4
+    return min(peers, key=Peer.seconds)
 
 
 def measure(name, torch, options):
@@ -79,8 +84,9 @@ def measure(name, torch, options):
         tensors, power = [*map(torch.from_numpy, arrays)], 2 if case.formula is inducing_terms else 1
         keops = Peer(lambda *own: case.keops(torch, *own), tensors, power).lasting(options.peer_seconds)
         chunked = best_chunks(case, torch, tensors, power)
-        chunked = chunked if power > 1 else chunked.lasting(options.peer_seconds)
+        chunked = chunked if power > 1 else chunked.lasting(8 * options.peer_seconds)
         timers |= {"keops": keops.seconds, "torch": chunked.seconds}
+        print(f"{name}: KeOps runs on {keops.rows} rows and PyTorch on {chunked.rows}, of {len(arrays[0])}")
         results |= {"keops": keops(), "torch": chunked()}
     for who, own in results.items():
         given = [arrays[0][: len(own[0])], *arrays[1:]]
@@ -96,8 +102,8 @@ def measure(name, torch, options):
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--rounds", type=int, default=3, help="each with one call of each contender")
-    parser.add_argument("--peer-seconds", type=float, default=5, help="of a peer's call; 0 runs it on all rows")
+    parser.add_argument("--rounds", type=int, default=2, help="each with one call of each contender")
+    parser.add_argument("--peer-seconds", type=float, default=4, help="of a peer's call; 0 runs it on all rows")
     parser.add_argument("--no-peers", action="store_true", help="time only akgpy")
     options = parser.parse_args()
     torch = None

@@ -33,7 +33,7 @@ def measure(case, clients, rounds):
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=JOBS)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     harness.require("distributed")
     from distributed import Client

@@ -162,6 +162,12 @@ def test_ctrl_c_leaves_no_chunk_behind(alone, monkeypatch):
     assert 2 <= len(stream.data) <= 2 + cluster._AHEAD
 
 
+def test_an_error_in_a_dask_array_is_no_lost_worker(alone, tmp_path):
+    missing = dask.array.from_delayed(dask.delayed(np.load)(tmp_path / "missing.npy"), (9,), np.float32)
+    with pytest.raises(FileNotFoundError):
+        akgpy.jit(np.sum, client=alone)(missing)
+
+
 def test_bad_clients(alone, monkeypatch):
     with pytest.raises(AkgError, match=r"client must be a dask\.distributed\.Client, not a str"):
         akgpy.jit(product, client="tcp://127.0.0.1:1")(*ARRAYS)

@@ -7,6 +7,7 @@ import pytest
 import scipy.special
 
 import akgpy
+from akgpy.backends import Compiler
 from pairwise import assert_near, assert_same, gram, nearest, normal, product, squared, whole
 
 MIB = 1 << 20
@@ -138,3 +139,65 @@ def test_many_chunks_lose_no_accuracy():
     x, y, v = normal(8, 1), normal(400_000, 1), np.ones(400_000, np.float32)
     jitted = akgpy.jit(gram, memory_limit="8 KiB")
     assert_near(jitted(x, y, v), gram, x, y, v, tolerance=3e-7)
+
+
+def _rank_of_the_match(scores):
+    return (scores > np.diagonal(scores)[:, None]).sum()
+
+
+COMPARISONS = {
+    "diagonal": (_rank_of_the_match, 0),
+    "a few rows": (lambda s: (s[:100] > np.diagonal(s)[:100, None]).sum(), 0),
+    "gathered": (lambda s: (s[:100] >= s[np.arange(100), s.argmax(1)[:100]][:, None]).sum(), 100),
+    "difference": (lambda s: (s - np.diagonal(s)[:, None] > 0).sum(), 0),
+    "quotient": (lambda s: (s / s.max(0) == 1).sum() + (s / s.max() == 1).sum(), 2501),
+}
+
+
+@pytest.mark.parametrize("name", COMPARISONS)
+@pytest.mark.parametrize("limit", [None, "1 MiB"])
+def test_a_score_equals_itself(name, limit):
+    """Each row's best score is on the diagonal, by far."""
+    (count, wanted), a = COMPARISONS[name], normal(2500, 200)
+    assert (
+        akgpy.jit(lambda a, b: count(a @ b.T), memory_limit=limit)(a, a + normal(2500, 200, seed=1) / 10)
+        == wanted
+    )
+
+
+def test_two_ranks_of_one_sort_may_be_compared_at_no_cost():
+    def is_distinct(x, y):
+        best = np.sort(squared(x, y), 1)
+        return best[:, 0] < 0.8 * best[:, 1]
+
+    assert akgpy.jit(is_distinct).program(normal(500, 3), normal(100_000, 3)).peak_bytes < 8 * MIB
+
+
+def test_assignments_into_all_pairs():
+    def function(x, rows, columns):
+        distances, every = squared(x, x), np.arange(len(x))
+        distances[every, every] = np.inf
+        distances[rows, columns] = -1
+        distances[:, rows[:3]] = 50
+        order = np.argsort(distances, 1, kind="stable")[:, :3]
+        linked = np.zeros_like(distances)
+        linked[every[:, None], order] = 1
+        return order, linked @ x
+
+    arrays = whole(1001, 3), np.arange(50) * 20, np.arange(50) * -7
+    assert_same(akgpy.jit(function, memory_limit="256 KiB")(*arrays), function(*arrays))
+
+
+def test_an_iterative_method_is_planned_once_for_all_its_steps(monkeypatch):
+    def sinkhorn(x, y):
+        kernel, v = np.exp(-squared(x, y) / 8), np.ones(len(y), x.dtype)
+        for _ in range(15):
+            u = 1 / (kernel @ v)
+            v = 1 / (kernel.T @ u)
+        return u, v
+
+    planned, demand = [], Compiler.demand
+    monkeypatch.setattr(Compiler, "demand", lambda self, graph: (planned.append(graph), demand(self, graph))[1])
+    x, y = normal(1501, 3), normal(1203, 3)
+    assert_near(akgpy.jit(sinkhorn, memory_limit="1 MiB")(x, y), sinkhorn, x, y, tolerance=1e-4)
+    assert len(planned) < 60

@@ -195,6 +195,8 @@ def test_dask_arrays_come_a_window_at_a_time():
     assert_same(akgpy.jit(lambda v: v * 1j * lazy[1])(lazy[1].astype(np.complex64)), V * V * 1j)
     with pytest.raises(AkgError, match="compute_chunk_sizes"):
         jitted(X, Y, lazy[1][lazy[1] > 0])
+    with pytest.raises(AkgError, match="would lose its mask"):
+        jitted(X, Y, dask.array.ma.masked_less(lazy[1], 0))
     with pytest.raises(AkgError, match="writes into it, but it is a Dask array"):
         akgpy.jit(lambda v: v.fill(0))(lazy[1])
 

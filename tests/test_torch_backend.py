@@ -307,3 +307,29 @@ def test_a_memory_limit_holds_for_the_backward_graph(reduction, monkeypatch):
         torch.testing.assert_close(x.grad.double(), wanted.grad, rtol=0, atol=1e-4 * wanted.grad.abs().max())
     assert len(programs) == 2
     assert max(sum(saved), *(program.peak_bytes for program in programs)) <= limit
+
+
+@pytest.mark.parametrize("limit", [None, "256 KiB"])
+def test_the_backward_graph_sees_an_input_as_it_was_before_a_write(limit):
+    def loss(x, centres):
+        return (x[:, None] - centres[None]).norm(dim=-1).sum() + (
+            -((x[:, None] - centres[None]) ** 2).sum(-1)
+        ).exp().sum()
+
+    def step(x, centres):
+        total = loss(x, centres)
+        with torch.no_grad():
+            centres.mul_(0.5)
+        return total
+
+    x, centres = torch.randn(300, 3, requires_grad=True), torch.randn(310, 3)
+    (wanted,), halved = torch.autograd.grad(loss(x, centres), x), centres / 2
+    compiled(step, memory_limit=limit)(x, centres).backward()
+    torch.testing.assert_close((x.grad, centres), (wanted, halved), rtol=1e-3, atol=1e-3)
+
+
+def test_a_large_mask_of_dropout_is_saved():
+    x = torch.ones(1000, 64, requires_grad=True)
+    y = compiled(lambda x: nn.functional.dropout(x * x, 0.5), memory_limit="256 KiB")(x)
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, 2 * y.detach())

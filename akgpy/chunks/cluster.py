@@ -7,6 +7,7 @@ not finished is simply sent and submitted anew.
 
 import concurrent.futures
 import contextlib
+import functools
 import math
 import pickle
 import threading
@@ -35,6 +36,7 @@ _LARGEST_INLINE = 1 << 15  # bytes of a window that goes with its task
 _MOST_LOSSES = 5  # in a row
 _PATIENCE = 60.0  # seconds for which a cluster may have no worker
 _POLL = 0.25
+_MOST_PARCELS = 32
 
 
 def worker_bytes(client: Any) -> float:
@@ -81,7 +83,7 @@ class _Parcel:
         self._programs: list[Program] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Parcel, (self._content,)
+        return _arrived, (self._content,)
 
     def __sizeof__(self) -> int:
         return len(self._content)
@@ -94,6 +96,12 @@ class _Parcel:
                     cache.install(name, files)
                 self._programs = [compiler.program(pickling.loads(graph)) for graph in graphs]
         return self._programs[number]
+
+
+@functools.lru_cache(maxsize=_MOST_PARCELS)
+def _arrived(content: bytes) -> _Parcel:
+    """Dask may drop a worker's copy between two calls, and fetch it again. Its programs stay loaded."""
+    return _Parcel(content)
 
 
 def run_chunk(parcel: _Parcel, number: int, *windows: Array) -> list[Array]:
@@ -173,6 +181,8 @@ class _Spread:
                 results = self._next()
                 break
             except (concurrent.futures.CancelledError, KilledWorker, OSError) as error:
+                if isinstance(error, OSError) and self._has_failed():  # the user's own, from a Dask array
+                    raise
                 if losses == _MOST_LOSSES:
                     raise AkgError(f"client: a chunk was lost {losses + 1} times in a row: {error}") from error
                 self.drop()
@@ -187,6 +197,10 @@ class _Spread:
             self._uses[name] -= 1
             if not self._uses[name]:
                 self._windows.pop(name, None)
+
+    def _has_failed(self) -> bool:
+        task = self._tasks.get(self._taken)
+        return task is not None and task.future.status == "error"
 
     def _next(self) -> list[Array]:
         from distributed import wait

@@ -26,6 +26,7 @@ class Cut:
     axes: Mapping[Tensor, Iter]  # of each root that has it
     grain: int  # a size that is a multiple of this splits no row of a reshape
     share: float  # of the stage's work, what it divides
+    spares: frozenset[Tensor]  # those that a chunk still needs whole
 
     def reduces(self, root: Tensor) -> bool:
         return root in self.axes and self.axes[root] not in axis_places(root)
@@ -55,15 +56,14 @@ def moving_axes(tensor: Tensor, motion: Motion) -> dict[Iter, frozenset[int]]:
     return {axis: motion[k] for axis, k in axis_places(tensor).items() if motion[k]}
 
 
-def operand_motions(tensor: Tensor, moving: Mapping[Iter, frozenset[int]]) -> Iterator[tuple[Tensor, Motion]]:
+def operand_motions(
+    tensor: Tensor, motion: Motion, moving: Mapping[Iter, frozenset[int]] | None = None
+) -> Iterator[tuple[Tensor, Motion]]:
+    """``moving`` has the cuts of its iterators, if there are more than ``motion`` tells."""
+    moving = moving or moving_axes(tensor, motion)
     yield from ((read.tensor, motion_of(read.affines, moving)) for read in tensor.reads)
     if isinstance(tensor.definition, Scatter):
-        yield tensor.definition.base, base_motion(tensor, moving)
-
-
-def base_motion(scatter: Tensor, moving: Mapping[Iter, frozenset[int]]) -> Motion:
-    by_place = {k: moving.get(axis, frozenset()) for axis, k in axis_places(scatter).items()}
-    return tuple(by_place.get(k, frozenset()) for k in range(scatter.ndim))
+        yield tensor.definition.base, motion
 
 
 class _Spread:
@@ -73,16 +73,16 @@ class _Spread:
         self.axis, self.grain = axis, 1
         self.motions: dict[Tensor, set[Motion]] = defaultdict(set)
         self.work: dict[Tensor, bool] = {root: True}  # whether the cut shrinks a tensor
-        self._pass_on(root, {axis: frozenset([0])})
+        cut, place = frozenset([0]), axis_places(root).get(axis)
+        self._pass_on(root, tuple(cut if k == place else frozenset() for k in range(root.ndim)), {axis: cut})
         for tensor in reversed(inside):
             for motion in self.motions.get(tensor, ()):
-                moving = moving_axes(tensor, motion)
-                self.work[tensor] = self.work.get(tensor, False) or bool(moving)
-                self._pass_on(tensor, moving)
+                self.work[tensor] = self.work.get(tensor, False) or any(motion)
+                self._pass_on(tensor, motion, moving_axes(tensor, motion))
 
-    def _pass_on(self, tensor: Tensor, moving: Mapping[Iter, frozenset[int]]) -> None:
-        for operand, motion in operand_motions(tensor, moving):
-            self.motions[operand].add(motion)
+    def _pass_on(self, tensor: Tensor, motion: Motion, moving: Mapping[Iter, frozenset[int]]) -> None:
+        for operand, moved in operand_motions(tensor, motion, moving):
+            self.motions[operand].add(moved)
         for atom in (atom for read in tensor.reads for index in read.affines for atom in index.atoms()):
             if isinstance(atom, Quotient) and any(
                 atom.numerator.coefficient(axis) == 1 and axis.extent == self.axis.extent for axis in moving
@@ -124,7 +124,12 @@ def find_cuts(roots: Sequence[Tensor], inside: Sequence[Tensor]) -> list[Cut]:
             share = sum(map(loads.__getitem__, divided)) / sum(loads.values())
             axes = {root: spread.axis for root, spread in chosen.items()}
             taken.update(axes.items())
-            cuts.append(Cut(first.axis.extent, axes, math.lcm(*(s.grain for s in chosen.values())), share))
+            spares = frozenset(
+                t for s in chosen.values() for t, own in s.motions.items() if not all(map(any, own))
+            )
+            cuts.append(
+                Cut(first.axis.extent, axes, math.lcm(*(s.grain for s in chosen.values())), share, spares)
+            )
     return sorted(cuts, key=lambda cut: (-round(cut.share, 1), -cut.extent))[:_MOST_CUTS]
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from akgpy.chunks import merging
-from akgpy.chunks.cuts import Cut, Motion, base_motion, motion_of, moving_axes, operand_motions
+from akgpy.chunks.cuts import Cut, Motion, motion_of, moving_axes, operand_motions
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Atom, Clamped, Iter, Loaded, Parameter, Quotient, affine
 from akgpy.ir.dtypes import INT64
@@ -145,7 +145,7 @@ class _Copies:
             motions[read.tensor][motion_of(read.affines, {})] = None
         for tensor in reversed(inside):
             for motion in motions.get(tensor, ()):
-                for operand, moved in operand_motions(tensor, moving_axes(tensor, motion)):
+                for operand, moved in operand_motions(tensor, motion):
                     motions[operand][moved] = None
         own = set(inside)
         self._copies = {
@@ -158,9 +158,7 @@ class _Copies:
 
     def _copy(self, tensor: Tensor, motion: Motion) -> Tensor:
         moving, how = moving_axes(tensor, motion), tensor.definition
-        base = (
-            {how.base: self._copies[how.base, base_motion(tensor, moving)]} if isinstance(how, Scatter) else {}
-        )
+        base = {how.base: self._copies[how.base, motion]} if isinstance(how, Scatter) else {}
         copy = self._copies[tensor, motion] = replace(
             redefined(tensor, self._redirected(tensor.expressions, moving), base)
         )

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from akgpy import ops, words
 from akgpy.chunks.search import Goal, Search, Solution
 from akgpy.chunks.stages import Arrival, Costs, Stage, aligned
-from akgpy.chunks.ties import in_one_order, sums_that_must_tie
 from akgpy.ir.graph import Compute, Data, Graph, Tensor
 from akgpy.rewrite.mapping import replaced
+from akgpy.rewrite.ties import in_one_order, sums_that_must_tie
 from akgpy.runtime.executable import Demand
 
 

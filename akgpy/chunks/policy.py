@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from numbers import Real
 from typing import Protocol
 
@@ -22,6 +23,7 @@ _LEAST_BLOWN_UP, _BLOW_UP = 1 << 26, 8  # temporaries of more bytes, and of more
 _COMFORTABLE, _COMFORTABLE_SHARE = 1 << 25, 2  # then get so many bytes, or so many times the arguments
 _COMFORT_COST, _BLOW_UP_COST = 1.15, 1.5  # of the predicted time, at most
 _MARGIN, _MARGIN_SHARE, _LEAST_WITH_MARGIN = 1 << 21, 8, 1 << 22  # left for code and stacks, where that can be
+_LEAST_EFFORT, _EFFORT = 2000, 3  # tensors, and times those of the graph, that chunks are worth planning
 _LONG_RUN = 2.0  # predicted seconds, beyond which a call should show progress and heed Ctrl-C
 _CHUNK_SECONDS = 0.3
 
@@ -101,20 +103,29 @@ class Policy:
         is_blown_up = is_cpu and whole.nbytes > max(_LEAST_BLOWN_UP, _BLOW_UP * self._arguments)
         if not is_needed and not is_blown_up and not (is_cpu and whole.seconds > _LONG_RUN):
             return None
-        demands = (_remembering(own.demand) for own in (self.compiler, self.compiler.for_merging))
+        allowance = _Allowance(math.inf if is_needed else _LEAST_EFFORT + _EFFORT * len(self.graph.tensors))
+        demands = (_remembering(own.demand, allowance) for own in (self.compiler, self.compiler.for_merging))
         planner = Planner(self.compiler.prepared(self.graph), *demands, brought=brought, is_remote=is_remote)
         goal = Goal(self._most(), _CHUNK_SECONDS if is_cpu else math.inf, impatience=0.05)
-        for nbytes in self._comforts(goal.nbytes, brought) if is_cpu and (is_blown_up or is_needed) else ():
-            found = planner.plan(goal._replace(nbytes=nbytes))
+        try:
             if (
-                found
-                and found.solution.seconds <= (_BLOW_UP_COST if is_blown_up else _COMFORT_COST) * whole.seconds
+                is_cpu
+                and (is_blown_up or is_needed)
+                and (nbytes := self._comfortable(brought)) < goal.nbytes // 2
             ):
-                return found
-        margin = min(_MARGIN, goal.nbytes // _MARGIN_SHARE) if goal.nbytes >= _LEAST_WITH_MARGIN else 0
-        found = planner.plan(goal._replace(nbytes=goal.nbytes - margin)) or planner.plan(goal)
+                found = planner.plan(goal._replace(nbytes=nbytes))
+                if (
+                    found
+                    and found.solution.seconds
+                    <= (_BLOW_UP_COST if is_blown_up else _COMFORT_COST) * whole.seconds
+                ):
+                    return found
+            found = planner.plan(goal._replace(nbytes=self._with_margin(goal.nbytes)))
+        except _TooLongError:
+            return None
         if not is_needed:
             return found if found and found.solution.score < goal.score(whole.seconds, whole.seconds) else None
+        found = found or planner.plan(goal)
         if found is None:
             tensor, least = culprit(planner.stuck), planner.smallest(goal)
             least = min(least, whole.nbytes) if not is_remote and not brought else least
@@ -125,14 +136,17 @@ class Policy:
             )
         return found
 
-    def _comforts(self, most: int, brought: Collection[int]) -> Iterator[int]:
-        """Smaller limits, which are kept to if that costs little."""
+    def _comfortable(self, brought: Collection[int]) -> int:
+        """A limit that is kept to if that costs little."""
         arguments = (*self.graph.inputs, *self.graph.outputs)
         resident = sum(tensor.nbytes for k, tensor in enumerate(arguments) if k not in brought)
-        if (comfortable := max(_COMFORTABLE, _COMFORTABLE_SHARE * resident)) < most // 2:
-            yield comfortable
-        if self.limit is None:  # others want some of the machine too
-            yield 1 << (most // 2).bit_length() >> 1
+        return max(_COMFORTABLE, _COMFORTABLE_SHARE * resident)
+
+    def _with_margin(self, nbytes: int) -> int:
+        """Code and stacks take some memory too. Of what is only available, others want a good part."""
+        if self.limit is None and self.compiler.device_bytes is None:
+            return 1 << (nbytes // 2).bit_length() >> 1  # a power of two, so that the plan seldom changes
+        return nbytes - min(_MARGIN, nbytes // _MARGIN_SHARE) * (nbytes >= _LEAST_WITH_MARGIN)
 
     def _complaint(self) -> str:
         size = words.size(self._most())
@@ -140,12 +154,27 @@ class Policy:
         return f"{given} is too little for {self.graph.name}"
 
 
-def _remembering(demand: Callable[[Graph], Demand]) -> Callable[[Graph], Demand]:
+class _TooLongError(Exception):
+    pass
+
+
+@dataclass
+class _Allowance:
+    """The tensors that may still be planned in a search for chunks which are not needed."""
+
+    left: float
+
+
+def _remembering(demand: Callable[[Graph], Demand], allowance: _Allowance) -> Callable[[Graph], Demand]:
     known: dict[str, Demand] = {}
 
     @functools.cache
     def remembered(graph: Graph) -> Demand:
-        text = str(graph)
-        return known[text] if text in known else known.setdefault(text, demand(graph))
+        if (text := str(graph)) not in known:
+            allowance.left -= len(graph.tensors)
+            if allowance.left < 0:
+                raise _TooLongError
+            known[text] = demand(graph)
+        return known[text]
 
     return remembered

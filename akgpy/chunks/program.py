@@ -144,6 +144,7 @@ class ChunkedProgram(Program):
         if is_dask(value):
             if written:
                 raise AkgError(f"{name}: the program writes into it, but it is a Dask array; pass an np.memmap")
+            as_array(value._meta, name)  # refuses blocks that have masks, or are no arrays
             require_fit(value.shape, value.dtype, wanted, name)
             return value.reshape(wanted.shape)
         if self._is_on_device and cuda_ordinal(value) is not None:

@@ -92,7 +92,10 @@ class Search:
             self._problems[key] = _Problem(*key, self.costs, self.name)
         problem = self._problems[key]
         splits = list(problem.splits(goal.nbytes))
-        best = problem.refined(goal, _LEAST_SHARE_OF_SEVERAL if splits else _LEAST_SHARE)
+        is_hopeless = bool(splits) and problem.needs_several_stages(goal.nbytes)
+        best = (
+            None if is_hopeless else problem.refined(goal, _LEAST_SHARE_OF_SEVERAL if splits else _LEAST_SHARE)
+        )
         if best and best.score <= _WASTE * self.costs.best_span(problem.whole.seconds):
             return best
         for first, passed in splits:
@@ -102,7 +105,7 @@ class Search:
             if before and after:
                 both = before.then(after, passed)
                 return both if best is None or both.score < best.score else best
-        best = best or (problem.refined(goal, _LEAST_SHARE) if splits else None)
+        best = best or (problem.refined(goal, _LEAST_SHARE) if splits and not is_hopeless else None)
         if best is None and not splits:
             self.stuck = inside
         return best
@@ -114,7 +117,26 @@ class _Problem:
     def __init__(self, roots: tuple[Tensor, ...], inside: tuple[Tensor, ...], costs: Costs, name: str) -> None:
         self.roots, self.inside, self.costs, self.name = roots, inside, costs, name
         self._stages: dict[tuple[tuple[Cut, int], ...], tuple[Stage, Price]] = {}
-        self.whole = self._priced({})[1]
+
+    @property
+    def whole(self) -> Price:
+        return self._priced({})[1]
+
+    def needs_several_stages(self, nbytes: int) -> bool:
+        """Whether a tensor that is too large must wait through several passes, as in an iterative method.
+
+        That spares planning every part of a long graph.
+        """
+        waits: dict[Tensor, int] = {}  # the passes over such tensors that each follows
+        is_large: dict[Tensor, bool] = {}
+        for tensor in self.inside:
+            operands = [x for x in tensor.operands if x in waits]
+            is_made = len(tensor.domain) > tensor.ndim or any(is_large[x] for x in operands)
+            is_large[tensor] = tensor.nbytes > nbytes and is_made
+            ends_a_pass = not is_large[tensor] and any(is_large[x] for x in operands)
+            waits[tensor] = ends_a_pass + max((waits[x] for x in operands), default=0)
+        large = [tensor for tensor in self.inside if is_large[tensor]]
+        return max(waits.values()) > 1 and not any(cut.spares.isdisjoint(large) for cut in self.cuts)
 
     @cached_property
     def cuts(self) -> list[Cut]:

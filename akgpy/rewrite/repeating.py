@@ -1,7 +1,7 @@
 """Blown-up tensors, and computing a few of their elements again where a reader wants only those.
 
-A sum that is computed twice may be added up in two orders. So a tensor is repeated only if no reader takes
-it whole: no formula can then hold one copy against the other.
+A sum that is computed twice may be added up in two orders. So it is not repeated where a formula
+holds one copy against another (``ties``), nor where a reader takes it whole anyway.
 """
 
 import math
@@ -15,6 +15,7 @@ from akgpy.ir.graph import Compute, Graph, Tensor, iterators, own_point
 from akgpy.ir.reducers import ArgBest, Ranked
 from akgpy.rewrite.mapping import redefined, replaced, results_of
 from akgpy.rewrite.pricing import can_price
+from akgpy.rewrite.ties import sums_that_must_tie
 
 _BLOW_UP = 4  # of the elements, against all those that they are made from
 _FEWEST_ELEMENTS = 1 << 20
@@ -38,6 +39,11 @@ def repeatable(graph: Graph) -> set[Tensor]:
     """The blown-up tensors of which only a few elements are ever wanted, or only the best few."""
     blown = blown_up(graph)
     whole = [tensor for tensor in results_of(graph) if tensor in blown]
+    tied = sums_that_must_tie(graph, blown)
+    for tensor in graph.tensors if tied else ():  # with all that is made of them
+        if tensor in blown and (tensor in tied or not tied.isdisjoint(tensor.operands)):
+            tied.add(tensor)
+    whole += tied
     for reader in graph.tensors if blown else ():
         if reader not in blown:
             whole += [x for x in reader.operands if x in blown and not _takes_few(reader, x)]

@@ -9,8 +9,10 @@ all slices. The windows then make a small graph that computes a slice from the t
 import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from akgpy import ops
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Clamped, Iter, Loaded, Parameter, affine
 from akgpy.ir.expr import Expr, Read
@@ -48,8 +50,7 @@ class Windows:
                 window = self.of[tensor] = _covering(tensor, self._wanted.pop(tensor))
                 self._inside.append(tensor)
                 if isinstance(tensor.definition, Scatter):
-                    self.of[tensor] = _whole_where_scattered(tensor, window)
-                    self._wanted[tensor.definition.base].append(self.of[tensor].points)
+                    self._wanted[tensor.definition.base].append(window.points)
                     self._want(self._values(tensor))
                 elif all(_only_reads(node) for node in walk.nodes(tensor.expressions) if node.affines):
                     for read in tensor.reads:
@@ -90,20 +91,11 @@ class Windows:
                 walk.transform(self._values(tensor), redirected),
             )
             if isinstance(how, Scatter):
-                start = Compute(walk.transform([expr.read(how.base, window.points)], redirected))
-                sizes = {axis: window.shape[k] for axis, k in axis_places(tensor).items()}
-                how = Scatter(
-                    Tensor(window.shape, tensor.dtype, start, how.base.origin),
-                    tuple(Iter(axis.number, sizes.get(axis, axis.extent)) for axis in how.axes),
-                    tuple(
-                        expr.as_index(at) - first for at, first in zip(values[1:], window.origin, strict=True)
-                    ),
-                    values[0],
-                    how.combiner,
-                )
-            else:
-                assert isinstance(how, Compute)
-                how = Compute(values, how.reduced, how.reducer)
+                (base,) = walk.transform([expr.read(how.base, window.points)], redirected)
+                cut[tensor] = _scattered_into(tensor, window, as_tensor(base, window.shape), values)
+                continue
+            assert isinstance(how, Compute)
+            how = Compute(values, how.reduced, how.reducer)
             cut[tensor] = Tensor(window.shape, tensor.dtype, how, tensor.origin)
         return walk.transform(self.seeds, redirected)
 
@@ -123,12 +115,25 @@ def axis_places(tensor: Tensor) -> dict[Iter, int]:
     return {a: k for k, (at, n) in sides for a in how.axes if at == affine(a) and a.extent == n > 1}
 
 
-def _whole_where_scattered(tensor: Tensor, window: Window) -> Window:
-    places = axis_places(tensor).values()
-    sides = [
-        side if k in places else (Affine(), tensor.shape[k]) for k, side in enumerate(zip(*window, strict=True))
-    ]
-    return Window(tuple(start for start, _ in sides), tuple(size for _, size in sides))
+def _scattered_into(tensor: Tensor, window: Window, base: Tensor, values: Sequence[Expr]) -> Tensor:
+    """A point that may fall anywhere along an axis, and misses the window, lands in a spare slot beyond it."""
+    how, places = tensor.definition, axis_places(tensor)
+    assert isinstance(how, Scatter)
+    index, widths = [], []
+    for k, (value, start, size) in enumerate(zip(values[1:], *window, strict=True)):
+        at, may_miss = expr.as_index(value) - start, size < tensor.shape[k] and k not in places.values()
+        if may_miss:
+            at = expr.loaded(
+                expr.where(expr.position(at) < 0, size, expr.position(at)), size + 1, checked=False
+            )
+        index.append(at)
+        widths.append((0, int(may_miss)))
+    axes = tuple(Iter(a.number, window.shape[places[a]] if a in places else a.extent) for a in how.axes)
+    padded = ops.pad(base, widths, 0) if any(map(any, widths)) else base
+    whole = replace(
+        tensor, shape=padded.shape, definition=Scatter(padded, axes, tuple(index), values[0], how.combiner)
+    )
+    return as_tensor(expr.read(whole, own_point(window.shape)), window.shape)
 
 
 def open_piece(number: int, extent: Open, size: int) -> tuple[Affine, int]:

@@ -1,5 +1,6 @@
 """What a forward graph saves for its backward graph, and what that computes again."""
 
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -20,18 +21,33 @@ _LEAST_BLOWN_UP, _BLOW_UP = 1 << 26, 64  # nor one of more bytes, and of more ti
 
 
 def partition(limit: int | None, joint: Any, *arguments: Any, **options: Any) -> Any:
+    _read_copies_of_what_is_written(joint)
     nodes = list(joint.graph.nodes)
-    written = {node.args[0] for node in nodes if is_update(node)}
     given = sum(_bytes(node) for node in nodes if node.op == "placeholder")
     most = max(_LEAST_BLOWN_UP, _BLOW_UP * given)
-    large = _too_large(nodes, most if limit is None else min(most, limit // _LIMIT_SHARE), written)
-    for node in (*_repeating_rows(nodes, written), *large, *_compared_with(large, nodes)):
+    large = _too_large(nodes, most if limit is None else min(most, limit // _LIMIT_SHARE))
+    for node in (*_repeating_rows(nodes), *large, *_compared_with(large, nodes)):
         if _can_repeat(node):
             node.meta.setdefault("recompute", CheckpointPolicy.PREFER_RECOMPUTE)
     return min_cut_rematerialization_partition(joint, *arguments, **options)
 
 
-def _repeating_rows(nodes: Sequence[Node], written: Collection[Node]) -> set[Node]:
+def _read_copies_of_what_is_written(joint: Any) -> None:
+    """A view of such an input would have its new values by the time that the backward graph reads it."""
+    first = next(node for node in joint.graph.nodes if node.op != "placeholder")
+    for old in dict.fromkeys(node.args[0] for node in joint.graph.nodes if is_update(node)):
+        if readers := [user for user in old.users if not (is_update(user) and user.args[0] is old)]:
+            with joint.graph.inserting_before(first):
+                copy = joint.graph.call_function(aten.clone.default, (old,))
+            with old.meta["val"].fake_mode:
+                copy.meta = {"val": old.meta["val"].clone(), "recompute": CheckpointPolicy.MUST_SAVE}
+            copy.meta["partitioner_tag"] = "is_forward"
+            for reader in readers:
+                reader.replace_input_with(old, copy)
+    joint.recompile()
+
+
+def _repeating_rows(nodes: Sequence[Node]) -> set[Node]:
     """Gathers that repeat rows, as the edges of a graph do, fuse into their readers.
 
     So do the zeros that a scatter starts from, and comparisons of such gathers.
@@ -40,7 +56,7 @@ def _repeating_rows(nodes: Sequence[Node], written: Collection[Node]) -> set[Nod
     for node in nodes:
         sources = node.all_input_nodes
         if node.target in _GATHERS:
-            is_free = _bytes(node) > _bytes(sources[0]) and not any(x in written for x in sources)
+            is_free = _bytes(node) > _bytes(sources[0])
         elif node.target is aten.full.default:
             is_free = any(user.target in _SCATTERS and user.args[0] is node for user in node.users)
         else:
@@ -50,9 +66,8 @@ def _repeating_rows(nodes: Sequence[Node], written: Collection[Node]) -> set[Nod
     return again
 
 
-def _too_large(nodes: Sequence[Node], most: int, written: Collection[Node]) -> set[Node]:
-    own = (node for node in nodes if _can_repeat(node) and not any(x in written for x in node.all_input_nodes))
-    return {node for node in own if _bytes(node) > most}
+def _too_large(nodes: Sequence[Node], most: int) -> set[Node]:
+    return {node for node in nodes if _can_repeat(node) and _bytes(node) > most}
 
 
 def _compared_with(large: Collection[Node], nodes: Sequence[Node]) -> Iterator[Node]:
@@ -68,6 +83,8 @@ def _compared_with(large: Collection[Node], nodes: Sequence[Node]) -> Iterator[N
 
 
 def _can_repeat(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return _can_repeat(node.args[0])
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     return node.op == "call_function" and not is_random and not node.is_impure()
 
