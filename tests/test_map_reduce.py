@@ -201,3 +201,15 @@ def test_an_iterative_method_is_planned_once_for_all_its_steps(monkeypatch):
     x, y = normal(1501, 3), normal(1203, 3)
     assert_near(akgpy.jit(sinkhorn, memory_limit="1 MiB")(x, y), sinkhorn, x, y, tolerance=1e-4)
     assert len(planned) < 60
+
+
+@pytest.mark.parametrize("shape", [(701, 1500), (2, 530, 2100)])
+def test_half_of_a_symmetric_product_is_computed(shape):
+    x, y = whole(*shape), whole(*shape, seed=1)
+    for function, is_symmetric in (
+        (lambda x, y: x @ x.swapaxes(-1, -2), True),
+        (lambda x, y: x @ y.swapaxes(-1, -2), False),
+    ):
+        graph = akgpy.trace(function, x, y)
+        assert_same(akgpy.compile(graph)(x, y), function(x, y))
+        assert bool(akgpy.fusion.fuse(graph, "avx2", threads=1).findings) == is_symmetric

@@ -20,7 +20,7 @@ from akgpy.runtime.program import Program
 
 _ALWAYS_AVAILABLE = 1 << 24  # so little is not worth asking the system about
 _LEAST_BLOWN_UP, _BLOW_UP = 1 << 26, 8  # temporaries of more bytes, and of more times the arguments
-_COMFORTABLE, _COMFORTABLE_SHARE = 1 << 25, 2  # then get so many bytes, or so many times the arguments
+_COMFORTABLE, _COMFORTABLE_SHARE = 48 << 20, 2  # then get so many bytes, or so many times the arguments
 _COMFORT_COST, _BLOW_UP_COST = 1.15, 1.5  # of the predicted time, at most
 _MARGIN, _MARGIN_SHARE, _LEAST_WITH_MARGIN = 1 << 21, 8, 1 << 22  # left for code and stacks, where that can be
 _LEAST_EFFORT, _EFFORT = 2000, 3  # tensors, and times those of the graph, that chunks are worth planning

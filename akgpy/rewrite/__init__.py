@@ -21,6 +21,7 @@ from akgpy.rewrite.records import Finding
 from akgpy.rewrite.repeating import repeat_for_gathers
 from akgpy.rewrite.selecting import spell_out_sorts
 from akgpy.rewrite.softmax import use_softmax_ranges
+from akgpy.rewrite.symmetry import halve_symmetric_products
 from akgpy.rewrite.unrolling import unroll_windows
 from akgpy.tiling.machine import Machine
 
@@ -33,9 +34,9 @@ def prepare(
     """``graph`` in real numbers of at least 32 bits, with its subscripts checked, and in its cheapest form."""
     graph, pricer, findings = _in_order(graph, constants, machine, mode, predict)
     graph = spell_out_sorts(graph, by_runs=not machine.is_npu)
-    if mode != "none":
-        graph, expanded = expand_distances(graph, pricer)
-        findings += expanded
+    for rewrite in (expand_distances, halve_symmetric_products) if mode != "none" else ():
+        graph, derivations = rewrite(graph, pricer)
+        findings += derivations
     if isinstance(mode, Search):
         graph, found = _searched(graph, pricer, mode)
         findings += found
