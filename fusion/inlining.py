@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
-from akgpy import ops
 from akgpy.fusion.axes import without_quotients
 from akgpy.fusion.describing import is_constant
 from akgpy.fusion.layouts import Layout, Pitches, temporary_layouts
@@ -21,6 +20,7 @@ from akgpy.ir.expr import Expr, Read
 from akgpy.ir.extents import is_open
 from akgpy.ir.graph import Compute, Data, Graph, Scatter, Shape, Tensor, own_point, reachable, row_major
 from akgpy.ir.statements import Statement, buffer
+from akgpy.rewrite.mapping import Owners
 from akgpy.tiling.machine import Machine
 
 #: A longer expression is cut, which bounds the time that inlining and compiling one statement take.
@@ -163,18 +163,12 @@ def _with_own_results(
     graph: Graph, constants: Collection[int], deferred: Collection[int]
 ) -> tuple[Graph, list[Tensor]]:
     """``graph`` with a tensor of its own for each result, and the temporaries of the deferred updates."""
-    taken = {t for t in graph.tensors if t.definition is None or isinstance(t.definition, Data)}
+    own = Owners(graph)
     varying = {t for k, t in enumerate(graph.inputs) if k not in constants}
     for check in graph.checks:  # a call only copies the verdict on constant subscripts
         is_long = math.prod(axis.extent for axis in check.witness.domain) > _MOST_RECHECKED
         if is_long and varying.isdisjoint(reachable([check.witness])):
-            taken.add(check.witness)
-
-    def own(tensor: Tensor) -> Tensor:
-        if tensor in taken:
-            tensor = replace(ops.compute(tensor.shape, lambda *index: tensor[index]), origin=tensor.origin)
-        taken.add(tensor)
-        return tensor
+            own.taken.add(check.witness)
 
     checks = tuple(replace(check, witness=own(check.witness)) for check in graph.checks)
     outputs = tuple(map(own, graph.outputs))

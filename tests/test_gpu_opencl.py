@@ -46,6 +46,10 @@ def on_pocl(graph, inputs):
         context = cl.Context(next(p for p in cl.get_platforms() if "Portable" in p.name).get_devices()[:1])
     except (cl.Error, StopIteration):
         pytest.skip("PoCL is not installed")
+    try:
+        cl.Program(context, "__kernel void nothing() {}").build(cache_dir=False)
+    except cl.Error:
+        pytest.skip("PoCL builds no kernel at all here, as on a processor that is newer than its LLVM")
     queue, schedule = cl.CommandQueue(context), schedule_grids(fuse(graph, "a100"))
     outputs = [np.full(t.shape, np.nan, t.dtype) for t in graph.outputs]
     arrays = [*inputs, *outputs, np.zeros(max(1, schedule.arena_bytes), np.uint8)]

@@ -157,7 +157,7 @@ def test_the_code_is_cached_and_damage_is_noticed(tmp_path, monkeypatch):
 
     made, generate = [], module.device_code
     monkeypatch.setenv("AKGPY_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(module, "device_code", lambda plan: made.append(generate(plan)) or made[-1])
+    monkeypatch.setattr(module, "device_code", lambda *stages: made.append(generate(*stages)) or made[-1])
 
     def code(**options):
         return compiled(lambda x, i: x[i] + Y[0], X, np.arange(3), **options)._code

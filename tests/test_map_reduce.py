@@ -155,7 +155,7 @@ COMPARISONS = {
 
 
 @pytest.mark.parametrize("name", COMPARISONS)
-@pytest.mark.parametrize("limit", [None, "1 MiB"])
+@pytest.mark.parametrize("limit", [None, "3 MiB"])
 def test_a_score_equals_itself(name, limit):
     """Each row's best score is on the diagonal, by far."""
     (count, wanted), a = COMPARISONS[name], normal(2500, 200)

@@ -261,7 +261,8 @@ def test_a_file_gets_exact_code_first_and_then_a_range(rows):
 
 def test_a_gpu_compiles_for_each_value(rows):
     program = akgpy.compile(rows, hardware="a100")
-    assert [len(program._program(((n, 8), (n, 8))).kernels) for n in (3, 4, 5)] == [1, 1, 1]
+    members = [program._family.program(program._values(((n, 8), (n, 8)))) for n in (3, 4, 5)]
+    assert [len(member.kernels) for member in members] == [1, 1, 1]
     assert program.compilations == 3
 
 

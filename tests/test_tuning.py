@@ -103,8 +103,8 @@ def test_the_search_learns_what_the_model_does_not_know(database, scripted, anal
 def test_the_budget_follows_the_weights(database, scripted):
     def network(x, wide, narrow):
         for _ in range(4):
-            x = np.tanh(x @ wide)
-        return np.tanh(np.tanh(x @ narrow) @ narrow.T)
+            x = np.tanh(x.T @ wide)
+        return np.tanh(np.tanh(x.T @ narrow).T @ x)
 
     scripted(lambda job: [0.9] * 27)
     arrays = whole(256, 256), whole(256, 256) / 16, whole(256, 64) / 16

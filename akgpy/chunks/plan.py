@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from akgpy import ops, words
+from akgpy import words
 from akgpy.chunks.search import Goal, Search, Solution
 from akgpy.chunks.stages import Arrival, Costs, Stage, aligned
-from akgpy.ir.graph import Compute, Data, Graph, Tensor
-from akgpy.rewrite.mapping import replaced
+from akgpy.ir.graph import Compute, Graph, Tensor
+from akgpy.rewrite.mapping import Owners, replaced
 from akgpy.rewrite.ties import in_one_order, sums_that_must_tie
 from akgpy.runtime.executable import Demand
 
@@ -79,14 +79,7 @@ class _Attempt:
     def __init__(
         self, graph: Graph, deferred: Collection[int], costs: Costs, brought: Mapping[int, Arrival]
     ) -> None:
-        taken = {t for t in graph.tensors if t.definition is None or isinstance(t.definition, Data)}
-
-        def own(tensor: Tensor) -> Tensor:
-            if tensor in taken:
-                tensor = replace(ops.compute(tensor.shape, lambda *index: tensor[index]), origin=tensor.origin)
-            taken.add(tensor)
-            return tensor
-
+        own = Owners(graph)
         checks = tuple(replace(check, witness=own(check.witness)) for check in graph.checks)
         outputs, values = tuple(map(own, graph.outputs)), [own(new) for _, new in graph.updates]
         written = [own(new) if k in deferred else new for k, new in enumerate(values)]

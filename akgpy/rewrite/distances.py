@@ -28,14 +28,14 @@ from akgpy.ir.affine import Affine, Iter, affine
 from akgpy.ir.expr import Expr, apply, where
 from akgpy.ir.graph import Compute, Graph, Tensor
 from akgpy.ir.reducers import SUM
-from akgpy.rewrite.mapping import rewritten, through_views
-from akgpy.rewrite.pricing import Pricer, can_price
-from akgpy.rewrite.records import Derivation, Names, Step
+from akgpy.rewrite.forms import with_cheaper_forms
+from akgpy.rewrite.mapping import through_views
+from akgpy.rewrite.pricing import Pricer
+from akgpy.rewrite.records import Derivation
 from akgpy.rewrite.softmax import operands_of
 
 _KEPT_ABOVE = 1 / 16  # of the sum of the squared norms
 _FEWEST_DIMENSIONS = 5  # the norms and the test take four instructions, and each dimension saves one
-_LEAST_GAIN = 1.15  # predicted; less would not make up for the data on which the expansion is of no use
 _USUAL_DIRECT_SHARE = 1 / 64  # of the register tiles, for equal points and near neighbours
 _POINTS_PER_BRANCH = 128
 _SAMPLES = 32  # of each set
@@ -76,28 +76,12 @@ class _Distances:
 
 def expand_distances(graph: Graph, pricer: Pricer) -> tuple[Graph, list[Derivation]]:
     """Only for a CPU: elsewhere the lanes that need the direct sum would hold up too many others."""
-    derivations: list[Derivation] = []
 
-    def cheaper(tensor: Tensor) -> Tensor:
-        found = _recognised(tensor, pricer)
-        if found is None or not can_price(tensor):
-            return tensor
-        with ops.origin(tensor.origin):
-            expanded = _expanded(tensor, found)
-        sources = found.sources
-        before, after = (pricer.seconds([form], sources) for form in (tensor, expanded))
-        if after * _LEAST_GAIN >= before:
-            return tensor
-        names = Names()
-        start = names.formulas([tensor], sources)
-        names.equate(expanded, tensor)
-        step = Step("distances as norms and a product", names.formulas([expanded], sources), after)
-        derivations.append(Derivation(tensor.origin, start, (step,), before, after))
-        return expanded
+    def propose(tensor: Tensor) -> tuple[set[Tensor], Callable[[], Tensor]] | None:
+        found = _recognised(tensor, pricer) if pricer.machine.staging is None else None
+        return None if found is None else (found.sources, functools.partial(_expanded, tensor, found))
 
-    if pricer.machine.staging or not any(_recognised(tensor, pricer) for tensor in graph.tensors):
-        return graph, derivations
-    return rewritten(graph, cheaper), derivations
+    return with_cheaper_forms(graph, pricer, "distances as norms and a product", propose)
 
 
 def _recognised(tensor: Tensor, pricer: Pricer) -> _Distances | None:

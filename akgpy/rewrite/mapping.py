@@ -3,10 +3,11 @@
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from akgpy import ops
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine
 from akgpy.ir.expr import Apply, Expr, Read
-from akgpy.ir.graph import Compute, Graph, Scatter, Tensor
+from akgpy.ir.graph import Compute, Data, Graph, Scatter, Tensor
 
 _MOST_ROUNDS, _MOST_NODES = 32, 200
 
@@ -63,6 +64,19 @@ def replaced_inputs(graph: Graph, arguments: Sequence[Tensor]) -> tuple[Tensor, 
     for old in graph.tensors[len(new) :]:
         new[old] = rereading(old, new)
     return tuple(new[output] for output in graph.outputs)
+
+
+class Owners:
+    """Gives each result a tensor of its own: a copy of one that is an input, data or another result."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.taken = {t for t in graph.tensors if t.definition is None or isinstance(t.definition, Data)}
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        if tensor in self.taken:
+            tensor = replace(ops.compute(tensor.shape, lambda *index: tensor[index]), origin=tensor.origin)
+        self.taken.add(tensor)
+        return tensor
 
 
 def results_of(graph: Graph) -> list[Tensor]:

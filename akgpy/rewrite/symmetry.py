@@ -1,6 +1,8 @@
 """``K @ K.T`` is symmetric, so little more than half of it needs computing."""
 
+import functools
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 
 from akgpy import ops
@@ -9,40 +11,25 @@ from akgpy.ir.affine import Affine, affine
 from akgpy.ir.expr import Expr, where
 from akgpy.ir.graph import Compute, Graph, Tensor
 from akgpy.ir.reducers import SUM
-from akgpy.rewrite.mapping import rewritten, through_views
+from akgpy.rewrite.forms import with_cheaper_forms
+from akgpy.rewrite.mapping import through_views
 from akgpy.rewrite.pricing import Pricer, can_price
 from akgpy.rewrite.products import points
-from akgpy.rewrite.records import Derivation, Names, Step
+from akgpy.rewrite.records import Derivation
 from akgpy.rewrite.softmax import operands_of
 from akgpy.tiling.problem import round_up
 
 _PANELS = 4  # they take five eighths of the work; more would pack the factors too often
 _FEWEST_ROWS, _FEWEST_TERMS = 256, 512  # with fewer, mirroring costs what was saved
 _UNIT = 16
-_LEAST_GAIN = 1.15  # predicted
 
 
 def halve_symmetric_products(graph: Graph, pricer: Pricer) -> tuple[Graph, list[Derivation]]:
-    derivations: list[Derivation] = []
+    def propose(tensor: Tensor) -> tuple[set[Tensor], Callable[[], Tensor]] | None:
+        sources = _sources(tensor) if pricer.machine.staging is None else None
+        return (sources, functools.partial(_in_panels, tensor)) if sources else None
 
-    def cheaper(tensor: Tensor) -> Tensor:
-        if not (sources := _sources(tensor)):
-            return tensor
-        with ops.origin(tensor.origin):
-            halved = _in_panels(tensor)
-        before, after = (pricer.seconds([form], sources) for form in (tensor, halved))
-        if after * _LEAST_GAIN >= before:
-            return tensor
-        names = Names()
-        start = names.formulas([tensor], sources)
-        names.equate(halved, tensor)
-        step = Step("one side of a symmetric product", names.formulas([halved], sources), after)
-        derivations.append(Derivation(tensor.origin, start, (step,), before, after))
-        return halved
-
-    if pricer.machine.staging or not any(map(_sources, graph.tensors)):
-        return graph, derivations
-    return rewritten(graph, cheaper), derivations
+    return with_cheaper_forms(graph, pricer, "one side of a symmetric product", propose)
 
 
 def _sources(tensor: Tensor) -> set[Tensor]:
