@@ -103,14 +103,14 @@ def test_the_search_learns_what_the_model_does_not_know(database, scripted, anal
 def test_the_budget_follows_the_weights(database, scripted):
     def network(x, wide, narrow):
         for _ in range(4):
-            x = np.tanh(x.T @ wide)
+            x = np.tanh(x @ x / 256 + wide)  # which no slices can join
         return np.tanh(np.tanh(x.T @ narrow).T @ x)
 
     scripted(lambda job: [0.9] * 27)
     arrays = whole(256, 256), whole(256, 256) / 16, whole(256, 64) / 16
     graph = akgpy.trace(network, *arrays)
     outcomes = tune(graph, database, trials=80)
-    assert len(outcomes) > 2
+    assert len(outcomes) > 1
     assert sum(len(outcome.trials) for outcome in outcomes) == 80
     assert sum(outcome.weight for outcome in outcomes) == pytest.approx(1)
     assert all(abs(len(outcome.trials) - 80 * outcome.weight) <= 8 for outcome in outcomes)
