@@ -17,8 +17,8 @@ from akgpy.fusion.inlining import Given, Inlined
 from akgpy.fusion.layouts import Layout
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.online import Attention, OnlineState
-from akgpy.ir import expr, extents
-from akgpy.ir.affine import Affine, Parameter, affine, dot
+from akgpy.ir import expr, extents, walk
+from akgpy.ir.affine import Affine, Iter, Parameter, affine, dot
 from akgpy.ir.expr import Read
 from akgpy.ir.graph import Graph, Shape, Tensor, reachable
 from akgpy.ir.statements import Statement, buffer
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from akgpy.fusion.plan import FusionPlan
 
 Planner = Callable[[Graph, Given], "FusionPlan"]
+
+_QUARTERS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +175,22 @@ def online_shape(
     sliced = {k for axis, ks in moving.items() if axis in attention.score.iters for k in ks}
     queries = [k for axis, ks in moving.items() if axis not in attention.weight.iters for k in ks]
     query, itemsize = queries[-1] if queries else None, attention.result.dtype.itemsize
-    return slicing.online_shape(result.extents, sliced, query, attention.key.extent, itemsize, machine)
+    return slicing.online_shape(
+        result.extents, sliced, query, attention.key.extent, itemsize, machine, is_masked=_is_masked(attention)
+    )
+
+
+def _is_masked(attention: Attention) -> bool:
+    """Whether a mask hides a part of the queries from a part of the keys, so that blocks can be skipped."""
+    score, queries = spelt_out(attention.score), attention.score.iters - attention.weight.iters
+    axes = [axis for axis in (attention.key, *sorted(queries)[-1:]) if axis.extent >= _QUARTERS]
+    corners = [Parameter(k, _QUARTERS) for k in range(len(axes))]
+    parts = {
+        axis: affine(corner) * (axis.extent // _QUARTERS) + affine(Iter(axis.number, axis.extent // _QUARTERS))
+        for axis, corner in zip(axes, corners, strict=True)
+    }
+    live = unmasked_slices(walk.substitute([score], parts)[0], corners)
+    return len(axes) == 2 and live.count_val().to_python() < _QUARTERS**2
 
 
 class Cutter:

@@ -98,8 +98,8 @@ def stored_tensors(
                 reasons[tensor] = Reason(Cause.CONSTANT)
             elif _slows_a_loop(tensor, cones[tensor], own.values()):
                 reasons[tensor] = Reason(Cause.LOOPED)
-            elif _is_packed_often(tensor, cones[tensor], own.values(), machine) and (
-                (cones[tensor].gathers and tensor not in fixed) or _follows_a_nest(tensor, cones[tensor], fixed)
+            elif _is_packed_often(tensor, own.values(), machine) and _is_dear_to_pack(
+                tensor, cones[tensor], fixed
             ):
                 reasons[tensor] = Reason(Cause.FACTOR)
             else:
@@ -159,12 +159,20 @@ def _is_better_a_view(tensor: Tensor, places: Collection[int]) -> bool:
     return tensor.size > source.size or (tensor.size == source.size and keeps_order)
 
 
-def _is_packed_often(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: Machine) -> bool:
-    """Whether it is a computed factor of a CPU's contraction, which packs it anew for each block of lanes."""
+def _is_packed_often(tensor: Tensor, places: Collection[_Place], machine: Machine) -> bool:
+    """Whether it is a factor of a CPU's contraction, which packs it anew for each block of lanes."""
     uses = (_points(place.root) // tensor.size for place in places if place.in_factor)
-    is_view = isinstance(value := tensor.expressions[0], Read) and not value.operands
-    is_computed = (cone.work > 0 or cone.gathers) and not is_view
-    return machine.staging is None and is_computed and max(uses, default=0) >= _MANY_USES
+    return machine.staging is None and max(uses, default=0) >= _MANY_USES
+
+
+def _is_dear_to_pack(tensor: Tensor, cone: _Cone, fixed: Collection[Tensor]) -> bool:
+    """A view is if it skips elements. Stored densely, its axes can also join into longer ones."""
+    if isinstance(value := tensor.expressions[0], Read) and not value.operands:
+        address = dot(value.affines, row_major(value.tensor.shape))
+        steps = [abs(address.stride(axis) or 1) for axis in tensor.axes if axis.extent > 1]
+        return tensor not in fixed and min(steps, default=1) > 1
+    is_gathered = cone.gathers and tensor not in fixed
+    return is_gathered or ((cone.work > 0 or cone.gathers) and _follows_a_nest(tensor, cone, fixed))
 
 
 def _follows_a_nest(tensor: Tensor, cone: _Cone, fixed: Collection[Tensor]) -> bool:

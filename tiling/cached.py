@@ -7,10 +7,13 @@
 4. The boxes move to the nearest that the user's limits allow.
 5. The smaller sweeps take register tiles that divide the innermost box.
 6. The traffic model prices the result.
+
+Rounding to whole tiles can leave one core with much more than another. A contraction then gets a second
+plan, with a register tile that divides an even share, and the faster one stands.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from akgpy.tiling import contraction
 from akgpy.tiling.blocks import Blocks
@@ -21,16 +24,32 @@ from akgpy.tiling.plan import AHEAD, Effort, LevelCost, Pack, RegisterTile, Tile
 from akgpy.tiling.problem import Box, Problem, ceil_div, points, prime_factors, resized, round_up
 from akgpy.tiling.registers import cutting_cost, register_tile
 from akgpy.tiling.timing import NEST_SECONDS, overlapped
-from akgpy.tiling.traffic import Traffic
+from akgpy.tiling.traffic import MISSES_IN_FLIGHT, Traffic
 from akgpy.tiling.wishes import Wish
 
-_EVEN_ENOUGH = 1.01
+_EVEN_ENOUGH, _BALANCED = 1.01, 1.03  # a core's share over an even one
 
 
 def cached_plan(problem: Problem, machine: Machine, limits: Limits, wish: Wish) -> TilePlan:
+    plan = _plan(problem, machine, limits, wish, {})
+    if plan.local_lane is None or limits.rules or math.prod(plan.parts) == 1:
+        return plan
+    even = {
+        axis: ceil_div(n, k) for axis, (n, k) in enumerate(zip(plan.extents, plan.parts, strict=True)) if k > 1
+    }
+    if all(plan.tiles[0].sizes[axis] <= _BALANCED * size for axis, size in even.items()):
+        return plan
+    try:
+        return min(plan, _plan(problem, machine, limits, wish, even), key=lambda own: own.seconds)
+    except DoesNotFitError:
+        return plan
+
+
+def _plan(problem: Problem, machine: Machine, limits: Limits, wish: Wish, even: Mapping[int, int]) -> TilePlan:
+    """A contraction's register tile divides the sizes that ``even`` has for some axes."""
     extents, main, bounds = problem.extents, problem.main, Bounds(problem, machine, limits)
     blocking = (
-        contraction.blocking(problem, main, machine, bounds.steps, dict(wish.packs))
+        contraction.blocking(problem, main, machine, bounds.steps, dict(wish.packs), even)
         if problem.sweeps[main].factors
         else None
     )
@@ -127,9 +146,10 @@ def _merge_seconds(problem: Problem, machine: Machine, task: Box) -> float:
                     * points(problem.extents, frozenset(sweep.axes) - reduction.axes)
                     * reduction.state_bytes
                 )
-                seconds += (
-                    NEST_SECONDS + nbytes / machine.levels[min(1, len(machine.levels) - 1)].port_bandwidth
-                )
+                shared = machine.levels[min(1, len(machine.levels) - 1)]
+                # Each line of another core's goes over, and must be taken back before it is written again.
+                waiting = nbytes * (parts - 1) / parts / machine.line * shared.latency * 2 / MISSES_IN_FLIGHT
+                seconds += NEST_SECONDS + nbytes / shared.port_bandwidth + waiting
     return seconds
 
 

@@ -30,7 +30,7 @@ from akgpy.tiling.registers import register_tile
 _MOST_VECTORS = 6
 _MOST_ROWS = 14
 _WAYS, _SET_PERIOD = 8, 4096  # a first cache holds only so many lines that lie multiples of this apart
-_FEW_USES = 64  # up to here, a copy costs more than loads that may straddle two lines
+_FEW_USES = 128  # up to here, a copy costs more than loads that may straddle two lines
 _LONG_LOOP = 16
 _LINES_PER_RUN = 3
 _DOUBT = 1.25
@@ -53,9 +53,17 @@ def doubt(problem: Problem, axis: int) -> float:
 
 
 def blocking(
-    problem: Problem, number: int, machine: Machine, allowed: Steps, packed: Mapping[int, bool]
+    problem: Problem,
+    number: int,
+    machine: Machine,
+    allowed: Steps,
+    packed: Mapping[int, bool],
+    even: Mapping[int, int],
 ) -> Blocking:
-    """The cheapest register tile for the sweep ``number``, with the packing that it needs or is wished."""
+    """The cheapest register tile for the sweep ``number``, with the packing that it needs or is wished.
+
+    Along the axes of ``even`` its steps divide those sizes.
+    """
     sweep, extents = problem.sweeps[number], problem.extents
 
     def total(candidate: Blocking) -> float:
@@ -67,7 +75,7 @@ def blocking(
         return cost * doubt(problem, lane)
 
     best: tuple[float, Blocking] | None = None
-    tiles = sorted(_register_tiles(problem, number, machine, allowed), key=lambda tile: -tile.cost)
+    tiles = sorted(_register_tiles(problem, number, machine, allowed, even), key=lambda tile: -tile.cost)
     for registers in reversed(tiles):  # of equals, the later axis takes the lanes
         if best and registers.cost * points(extents, sweep.axes) >= best[0]:
             break  # packing only adds to that
@@ -79,7 +87,9 @@ def blocking(
     return best[1]
 
 
-def _register_tiles(problem: Problem, number: int, machine: Machine, allowed: Steps) -> Iterator[RegisterTile]:
+def _register_tiles(
+    problem: Problem, number: int, machine: Machine, allowed: Steps, even: Mapping[int, int]
+) -> Iterator[RegisterTile]:
     """For each axis that can take the lanes: its best tile, and its best that spans all rows."""
     sweep, extents = problem.sweeps[number], problem.extents
     (reduction,) = sweep.reductions
@@ -98,6 +108,7 @@ def _register_tiles(problem: Problem, number: int, machine: Machine, allowed: St
             shape
             for rows in sorted(alike.values(), reverse=True)
             for shape in _shapes(sweep, extents, rows, lane, lanes, machine, allowed)
+            if even.get(rows, 0) % shape[2] == round_up(even.get(lane, 0), lanes) % (shape[3] * lanes) == 0
         ]
         shapes.sort(key=operator.itemgetter(0))
         everything = points(extents, tuple(reusing))
@@ -200,7 +211,7 @@ def _packs(
             level, panel = machine.pack_level, (lane, registers.steps[lane])
             innermost = lane
         else:
-            if plain and not packed.get(k, not _is_compact(factor.accesses[0], registers.order[-1], machine)):
+            if plain and not packed.get(k, not _serves_as_strip(factor, registers, machine)):
                 continue
             layout.sort(key=lambda axis: -factor.shortest_stride(axis))
             level, panel, innermost = len(machine.levels) - 1, None, layout[-1]
@@ -246,6 +257,14 @@ def _serves_as_panel(factor: Factor, problem: Problem, registers: RegisterTile, 
     return access.strides[registers.lane] == 1 and (
         uses <= points(registers.steps, users) or (uses <= _FEW_USES and _is_compact(access, term, machine))
     )
+
+
+def _serves_as_strip(factor: Factor, registers: RegisterTile, machine: Machine) -> bool:
+    """Whether one that does not is. Its lines must stay in the first cache, so they must not crowd its sets."""
+    (access,), term = factor.accesses, registers.order[-1]
+    apart = abs(access.strides[term] or 0) * access.itemsize
+    is_spread = apart < _SET_PERIOD and math.gcd(apart, _SET_PERIOD) <= 2 * machine.line
+    return is_spread or _is_compact(access, term, machine)
 
 
 def _is_compact(access: Access, axis: int, machine: Machine) -> bool:

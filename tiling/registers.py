@@ -9,7 +9,7 @@ import math
 from akgpy.tiling.looping import looping_tiles
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import RegisterTile
-from akgpy.tiling.problem import Box, Sweep, ceil_div, points, power_of_two_above
+from akgpy.tiling.problem import Box, Sweep, ceil_div, points, power_of_two_above, resized
 
 _LIGHT_BODY = 6  # instructions; beside so few, a visit to the results in memory is dear
 _LOOP_COST = 3  # of entering an inner loop
@@ -36,11 +36,20 @@ def register_tile(
         candidates.append(_candidate(sweep, extents, machine, limits, lane, None))
         if not sweep.ordered:
             candidates += [
-                _candidate(sweep, extents, machine, limits, lane, across)
+                _candidate(
+                    sweep, extents, machine, resized(limits, across, min(limits[across], n)), lane, across
+                )
                 for across in contiguous
                 if any(a.is_crossed(lane, across) for a in sweep.accesses)
+                for n in _block_widths(extents[across], machine.lanes(sweep.itemsize))
             ]
     return min(candidates, key=lambda tile: tile.cost)
+
+
+def _block_widths(extent: int, lanes: int) -> list[int]:
+    """One block that is partly empty, or a full one and an edge."""
+    covering = power_of_two_above(extent)
+    return [covering, covering // 2] if extent < covering <= lanes else [covering]
 
 
 def _candidate(
@@ -56,8 +65,9 @@ def _candidate(
     if across is not None:
         width = min(lanes, power_of_two_above(extents[across]), limits[across])
         steps[across] = width
-        filled = extents[across] / ceil_div(extents[across], width)
-        crossed_cost = (width * (math.log2(width) + 1) + lanes) / filled
+        whole, rest = divmod(extents[across], width)
+        each, edge = (n * (math.log2(n) + 1) + lanes for n in (width, power_of_two_above(rest or 1)))
+        crossed_cost = (whole * each + (rest and edge)) / extents[across]
 
     body = sweep.work + len(sweep.reductions)
     for access in sweep.accesses:
@@ -121,9 +131,25 @@ def _unroll(
     ]
     if sweep.reductions and not rows and reusing and body <= _LIGHT_BODY:
         axis = reusing[-1]
+    is_light = bool(sweep.reductions) and body <= _LIGHT_BODY
     room = min(4, _UNROLLED_INSTRUCTIONS / body, machine.registers / (2 * len(sweep.reductions) or 1))
-    if rows and body <= _LIGHT_BODY:
-        room *= 2
-    copies = 1 << int(math.log2(max(1, room)))
-    steps[axis] = min(steps[axis] * copies, max(steps[axis], power_of_two_above(extents[axis])), limits[axis])
+    copies = 1 << int(math.log2(max(1, room * 2 if rows and is_light else room)))
+
+    def widen(axis: int, copies: int) -> int:
+        """Returns the copies that the axis has no room for."""
+        before = steps[axis]
+        steps[axis] = min(before * copies, max(before, power_of_two_above(extents[axis])), limits[axis])
+        return copies * before // max(before, steps[axis])
+
+    left = widen(axis, copies)
+    if (
+        is_light
+        and not rows
+        and machine.in_flight > copies
+        and machine.registers >= 8 * copies * len(sweep.reductions)
+    ):
+        widen(lane, 2)  # each sum is a chain, and it takes so many to keep the pipes full
+    elif left > 1 and not sweep.reductions and body > _LIGHT_BODY:  # short rows take several at once
+        axis = max((other for other in sweep.axes if other < lane and extents[other] > 1), default=lane)
+        widen(axis, left if axis != lane else 1)
     return list(dict.fromkeys((axis, lane)))

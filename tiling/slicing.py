@@ -18,6 +18,7 @@ _LEAST_SHRINKING = 0.2  # of the intermediates, for a side to be worth halving
 _LEAST_GAIN = 0.03  # for which slices that fit already are made smaller
 _SLICES_PER_CORE = 4
 _BLOW_UP = 2
+_BLOCK_ROWS = 24  # packing an attention's block and rescaling its state cost as much as so many of its rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,14 +165,30 @@ def even_size(extent: int, most: int, unit: int = 1) -> int:
 
 
 def online_shape(
-    extents: Box, sliced: Collection[int], query: int | None, keys: int, itemsize: int, machine: Machine
+    extents: Box,
+    sliced: Collection[int],
+    query: int | None,
+    keys: int,
+    itemsize: int,
+    machine: Machine,
+    *,
+    is_masked: bool,
 ) -> tuple[Box, int]:
-    """A slice of an attention's result, and its keys per block. Scores and exponentials share the budget."""
+    """A slice of an attention's result, and its keys per block. Scores and exponentials share the budget.
+
+    Blocks of side b that lie across a mask's edge waste b / n of the work on n keys, and each block's own
+    costs add c / b. Their sum is least where b is the root of c n. The nearest power of two is taken,
+    as that mostly divides n.
+    """
     points, lanes = max(1, budget(machine) // (2 * itemsize)), machine.lanes(itemsize)
+    if is_masked:
+        points = min(points, 4 ** round(math.log(_BLOCK_ROWS * keys, 4)))
     box = tuple(1 if axis in sliced else extent for axis, extent in enumerate(extents))
     if query is not None:
         others = math.prod(map(ceil_div, extents, box)) // extents[query]
         rows = min(math.isqrt(points), ceil_div(extents[query], ceil_div(machine.cores, others)))
         box = resized(box, query, even_size(extents[query], rows))
         points //= box[query]
+        if is_masked:  # so that the edge runs through the blocks' corners
+            points = min(points, round_up(box[query], lanes))
     return box, min(keys, even_size(keys, max(points, lanes), lanes))
