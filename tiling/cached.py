@@ -90,8 +90,11 @@ def _plan(problem: Problem, machine: Machine, limits: Limits, wish: Wish, even: 
             least,
             extents,
         )
-    levels = zip(machine.levels, boxes, strict=True)
-    tiles = tuple(Tile(level.name, box, wish.order(level.name, order)) for level, box in levels)
+    orders = [order] * (len(boxes) - 1) + [
+        order if blocking else _innermost_order(problem, boxes, chosen[main])
+    ]
+    levels = zip(machine.levels, boxes, orders, strict=True)
+    tiles = tuple(Tile(level.name, box, wish.order(level.name, own)) for level, box, own in levels)
     registers = tuple(
         chosen.get(k) or register_tile(sweep, extents, machine, boxes[-1]) for k, sweep in enumerate(sweeps)
     )
@@ -113,6 +116,13 @@ def _plan(problem: Problem, machine: Machine, limits: Limits, wish: Wish, even: 
         blocking.packs if blocking else (),
         blocking.registers.lane if blocking else None,
     )
+
+
+def _innermost_order(problem: Problem, boxes: list[Box], tile: RegisterTile) -> tuple[int, ...]:
+    """Of the loops over the first cache's tiles. Totals in memory stay there if their terms come in a row."""
+    across = {a for r in problem.sweeps[problem.main].reductions if tile.lane not in r.axes for a in r.axes}
+    is_free = len(boxes) > 2 and not problem.serial
+    return tuple(sorted(range(len(problem.extents)), key=lambda axis: is_free and axis in across))
 
 
 def _effort(
