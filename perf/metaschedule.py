@@ -1,11 +1,13 @@
 """akgpy's untuned kernels against the best that TVM's MetaSchedule finds, and what each takes to choose.
 
-Each side gets the layout of the same arrays, with no weights packed ahead. A search's records and its time are
-kept in the user's cache folder, so only the first run takes long.
+Each side gets the layout of the same arrays, with no weights packed ahead. One search goes on to 1,000 trials, for
+its time; its kernel too is the best of the first 256. A search's records and its time are kept in the user's
+cache folder, so only the first run takes long.
 """
 
 import json
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -24,6 +26,7 @@ from harness import OURS
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from numpy_layers import convolve
 
+LONG_CASE, LONG_TRIALS = "matmul-1024", 1000
 FOLDER = platformdirs.user_cache_path("akgpy-perf-metaschedule")
 
 
@@ -89,18 +92,23 @@ def tuned(name, trials, threads):
     function = te.create_prim_func([*inputs, result])
     if "layout_free_buffers" in function.attrs:  # or it would rewrite the weights' layout off the clock
         function = function.without_attr("layout_free_buffers")
-    folder = FOLDER / f"{name}-{trials}-{processor}-{threads}"
+    searched = max(trials, LONG_TRIALS * (name == LONG_CASE))
+    folder = FOLDER / f"{name}-{searched}-{processor}-{threads}"
     if not (folder / "seconds.json").exists():
         for unfinished in folder.glob("*.json"):
             unfinished.unlink()
         builder, start = meta_schedule.builder.LocalBuilder(f_build=build, timeout_sec=120), time.perf_counter()
         meta_schedule.tune_tir(
-            function, target, str(folder), trials, num_trials_per_iter=32, builder=builder, seed=0
+            function, target, str(folder), searched, num_trials_per_iter=32, builder=builder, seed=0
         )
         (folder / "seconds.json").write_text(json.dumps(time.perf_counter() - start))
-    database = meta_schedule.database.JSONDatabase(work_dir=str(folder))
+    records = (folder / "database_tuning_record.json").read_text().splitlines(keepends=True)
+    with tempfile.TemporaryDirectory() as first:
+        shutil.copy(folder / "database_workload.json", first)
+        Path(first, "database_tuning_record.json").write_text("".join(records[:trials]))
+        database = meta_schedule.database.JSONDatabase(work_dir=first)
     schedule = meta_schedule.tir_integration.compile_tir(database, function, target)
-    search = {"trials": len(database), "seconds": json.loads((folder / "seconds.json").read_text())}
+    search = {"trials": len(records), "seconds": json.loads((folder / "seconds.json").read_text())}
     return build(schedule.mod, target)["main"], [int(n) for n in result.shape], search
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from akgpy.runtime.database import Trial
 from akgpy.search.learned import FEWEST_TRIALS, Model
-from akgpy.search.space import Candidate, Site, Space, Trace, fingerprint
+from akgpy.search.space import Candidate, Space, fingerprint
+from akgpy.search.subjects import Site, Trace
 from akgpy.tiling.limits import DoesNotFitError
 
 _PARENTS = 6  # the best measured traces

@@ -1,6 +1,6 @@
 """The default space. The solver weighs a few candidates for each of these, or takes a closed form."""
 
-from akgpy.search.space import LoopNest, Producer, Sliced, on_nests, on_producers, on_slices
+from akgpy.search.subjects import LoopNest, Producer, Sliced, on_nests, on_producers, on_slices
 from akgpy.tiling.wishes import register_shapes, ways_to_share
 
 

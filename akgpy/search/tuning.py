@@ -29,7 +29,8 @@ from akgpy.search.bench import Result, Subject
 from akgpy.search.evolution import Evolution
 from akgpy.search.measuring import Here, Job, OnWorkers
 from akgpy.search.rules import DEFAULT_RULES
-from akgpy.search.space import Rule, Space, Trace
+from akgpy.search.space import Space
+from akgpy.search.subjects import Rule, Trace
 
 _TRIALS = 128  # without a budget
 _BATCH = 8
