@@ -9,11 +9,16 @@ from pathlib import Path
 from akgpy.errors import AkgError
 
 
+def require_other(path: str, inputs: Iterable[str]) -> None:
+    if os.path.realpath(path) in map(os.path.realpath, inputs):
+        raise AkgError(f"{path}: this command reads that file; write to another")
+
+
 def write_text(path: str, text: str, *, inputs: Iterable[str] = ()) -> None:
     """The file appears whole or not at all, and never in the place of one of the command's ``inputs``."""
     target = os.path.realpath(path)
-    if os.path.isfile(target) and target in map(os.path.realpath, inputs):
-        raise AkgError(f"{path}: this command reads that file; write to another")
+    if os.path.isfile(target):
+        require_other(path, inputs)
     unfinished = Path(os.path.dirname(target), f".akgpy-{secrets.token_hex(8)}")
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must not be replaced

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.slices import Part, Slices, inner_nests
@@ -13,7 +13,7 @@ from akgpy.fusion.storing import Place
 from akgpy.ir.graph import Shape
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.solver import solve
-from akgpy.tiling.wishes import Wish
+from akgpy.tiling.wishes import Wish, whole_numbers
 from akgpy.words import steady
 
 if TYPE_CHECKING:
@@ -27,14 +27,14 @@ class Steering:
     places: Mapping[int, Place] = field(default_factory=dict)  # by the tensors' numbers once they are inlined
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # of slices
     wishes: Mapping[str, Wish] = field(default_factory=dict)  # for nests
+    #: Shapes and wishes that hold only for the kernels that make the tensors with these numbers.
+    scoped: Mapping[tuple[int, ...], Steering] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.places or self.shapes or self.wishes)
+        return any(vars(self).values())
 
     def __or__(self, other: Steering) -> Steering:
-        return Steering(
-            {**self.places, **other.places}, {**self.shapes, **other.shapes}, {**self.wishes, **other.wishes}
-        )
+        return Steering(**{name: {**own, **vars(other)[name]} for name, own in vars(self).items()})
 
     def to_dict(self) -> dict[str, Any]:
         wishes = {name: wish.to_dict() for name, wish in self.wishes.items()}
@@ -46,9 +46,12 @@ class Steering:
 
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> Steering:
+        """It raises ``ValueError`` or its like for what ``to_dict`` cannot have given."""
+        if not set(saved["places"].values()) <= set(get_args(Place)):
+            raise ValueError("a place is unknown")
         return Steering(
             {int(number): place for number, place in saved["places"].items()},
-            {name: tuple(shape) for name, shape in saved["shapes"].items()},
+            {name: whole_numbers(shape, 1) for name, shape in saved["shapes"].items()},
             {name: Wish.from_dict(wish) for name, wish in saved["wishes"].items()},
         )
 
@@ -84,6 +87,18 @@ def with_wishes(plan: FusionPlan, wishes: Mapping[str, Wish]) -> FusionPlan:
         )
 
     return _with_parts(plan, wished) if wishes else plan
+
+
+def with_scoped(plan: FusionPlan, scoped: Mapping[tuple[int, ...], Steering]) -> FusionPlan:
+    tensors, buffers = plan.program.graph.tensors, plan.program.buffers
+    owners = {buffers.get(tensors[k]): own for ks, own in scoped.items() for k in ks if k < len(tensors)}
+
+    def steered(part: Part) -> Part:
+        own = next((owners[target] for target in part.targets if target in owners), Steering())
+        alone = replace(plan, groups=(replace(plan.groups[0], nests=(part,)),))
+        return with_wishes(with_shapes(alone, own.shapes), own.wishes).groups[0].nests[0]
+
+    return _with_parts(plan, steered) if scoped else plan
 
 
 def _with_parts(plan: FusionPlan, change: Callable[[Part], Part]) -> FusionPlan:

@@ -10,7 +10,7 @@ from akgpy.fusion.inlining import Given
 from akgpy.fusion.plan import FusionPlan, fused
 from akgpy.fusion.precedents import Precedents
 from akgpy.fusion.slices import Part
-from akgpy.fusion.steering import Steering, with_shapes, with_wishes
+from akgpy.fusion.steering import Steering, with_scoped, with_shapes, with_wishes
 from akgpy.ir import walk
 from akgpy.ir.graph import Graph, Tensor
 from akgpy.rewrite.mapping import rereading
@@ -32,7 +32,7 @@ class Workload:
 
     def plan(self, machine: Machine, steering: Steering, known: Precedents | None = None) -> FusionPlan:
         plan = fused(self.graph, machine, replace(self.given, places=steering.places), known or Precedents())
-        return with_wishes(with_shapes(plan, steering.shapes), steering.wishes)
+        return with_scoped(with_wishes(with_shapes(plan, steering.shapes), steering.wishes), steering.scoped)
 
 
 class Use(NamedTuple):
@@ -45,12 +45,11 @@ class Use(NamedTuple):
 
     def lifted(self, steering: Steering) -> Steering:
         """For the whole graph."""
-        numbers = self.numbers
-        return (
-            replace(steering, places={numbers[k]: x for k, x in steering.places.items()})
-            if numbers
-            else steering
-        )
+        if (numbers := self.numbers) is None:
+            return steering
+        made = tuple(n for k, n in numbers.items() if k >= len(self.workload.graph.inputs))
+        places = {numbers[k]: place for k, place in steering.places.items()}
+        return Steering(places, scoped={made: replace(steering, places={})})
 
 
 def uses_in(plan: FusionPlan, given: Given) -> Iterator[Use]:

@@ -1,8 +1,8 @@
 """akgpy's untuned kernels against the best that TVM's MetaSchedule finds, and what each takes to choose.
 
-Each side gets the layout of the same arrays, with no weights packed ahead. One search goes on to 1,000 trials, for
-its time; its kernel too is the best of the first 256. A search's records and its time are kept in the user's
-cache folder, so only the first run takes long.
+Each side gets the layout of the same arrays, with no weights packed ahead. One search goes on to 1,000 trials,
+for its time; its kernel too is the best of the first 256. A search's records and its time are kept in the
+user's cache folder, so only the first run takes long.
 """
 
 import json

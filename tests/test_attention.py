@@ -107,11 +107,12 @@ def test_it_is_one_kernel_without_a_square_tensor(name):
     ],
 )
 def test_tiles_that_a_mask_empties_are_skipped(name, most):
-    def runs(name):
+    def scores(name):
         (slices,) = parts(planned(VARIANTS[name], *shapes(1, 4, 4096, 4096, 64, 64)))
-        return max(step.domain.count_val().to_python() for step in slices.steps)
+        blocks = max(step.domain.count_val().to_python() for step in slices.steps)
+        return blocks * slices.shape[-1] * max(slices.shape[:-2])
 
-    assert runs(name) < most * runs("plain")
+    assert scores(name) < most * scores("plain")
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])

@@ -17,7 +17,7 @@ import akgpy
 from akgpy import AkgError
 from akgpy.cli import main
 from akgpy.runtime import cache
-from akgpy.search import measuring, tune
+from akgpy.search import measuring, on_nests, tune
 from akgpy.search.bench import Result
 from pairwise import assert_same, whole
 
@@ -56,7 +56,7 @@ def scripted(monkeypatch):
 
 def test_a_seeded_search_is_reproducible_and_its_winner_is_used(tmp_path):
     (straight,) = tune(product(), tmp_path / "a", trials=24, **NPU)
-    tune(product(), tmp_path / "b", trials=16, **NPU)
+    tune(product(), tmp_path / "b", trials=13, **NPU)
     (resumed,) = tune(product(), tmp_path / "b", trials=24, **NPU)
     assert rows(tmp_path / "a") == rows(tmp_path / "b")
     assert len({json.dumps(trial.trace) for trial in straight.trials if trial.status == "timed"}) == 24
@@ -117,6 +117,62 @@ def test_the_budget_follows_the_weights(database, scripted):
     tuned, analytic = (akgpy.compile(graph, database=own) for own in (database, None))
     assert {x.source for x in tuned.kernels}.isdisjoint([analytic.kernels[1].source])
     np.testing.assert_allclose(tuned(*arrays)[0], network(*arrays), atol=1e-2)
+
+
+def test_a_winner_that_loses_later_is_withdrawn(database, scripted):
+    for share, wins in ((0.9, True), (1.5, False), (0.8, True)):
+        scripted(lambda job, share=share: [share] * 27)
+        (outcome,) = tune(product(), database, trials=2)
+        assert (outcome.winner and outcome.winner.share) == (share if wins else None)
+        assert bool(akgpy.compile(product(), database=database)._dense.steering) == wins
+
+
+def test_a_winner_steers_no_other_kernel_with_the_same_loops(database, scripted):
+    def network(x):
+        for step in (np.add, np.subtract, np.add, np.subtract, np.add):
+            x = step(x @ x, 1)
+        return x
+
+    first = []
+    scripted(lambda job: [0.8 if (first.append(job.key) or first[0]) == job.key else 1.5] * 27)
+    graph = akgpy.trace(network, whole(200, 200))
+    assert sum(outcome.winner is not None for outcome in tune(graph, database, trials=24)) == 1
+    tuned, analytic = (akgpy.compile(graph, database=own).kernels for own in (database, None))
+    changed = [ours.tiles != theirs.tiles for ours, theirs in zip(tuned, analytic, strict=True)]
+    assert any(changed) and not any(changed[1::2])
+
+
+def test_kernels_are_measured_on_the_graphs_own_integers(database, scripted):
+    edges = akgpy.gnn.graph(np.random.default_rng(0).integers(0, 300, (2, 3000)), nodes=300)
+
+    def network(x, w):
+        for _ in range(5):
+            x = akgpy.gnn.aggregate(edges, x) @ w
+        return x
+
+    values = []
+    scripted(lambda job: values.extend(job.subject.values.values()) or [1.0])
+    tune(akgpy.trace(network, whole(300, 32), whole(32, 32)), database, trials=8)
+    starts = [x for x in values if x.shape == (301,)]
+    assert starts and all(x[0] == 0 and (np.diff(x) >= 0).all() for x in starts)
+
+
+def test_computed_subscripts_need_real_arguments(database):
+    arrays = [whole(100, 64), np.arange(10), np.arange(10)]
+    graph = akgpy.trace(lambda x, r, c: x[r * 10 + c] + 1, *arrays)
+    with pytest.raises(AkgError, match=r"out of range.*inputs="):
+        tune(graph, database, trials=1)
+    assert tune(graph, database, trials=1, inputs=arrays, timeout=1e10)[0].trials[0].status == "timed"
+
+
+@pytest.mark.parametrize("size", [np.int64(48), -8, 7.5])
+def test_sizes_in_rules_are_positive_whole_numbers(database, scripted, size):
+    scripted(lambda job: [1.0])
+    rule = on_nests(lambda nest: nest.set_tile("l1", "i0", nest.choice("some", [1]) and size))
+    with (
+        contextlib.nullcontext() if size == 48 else pytest.raises(AkgError, match="whole numbers of 1 or more")
+    ):
+        assert tune(product(), database, trials=1, rules=[rule], hardware="avx2")[0].trials
 
 
 def test_a_budget_of_seconds_ends(database, scripted):
@@ -223,6 +279,7 @@ def test_bad_databases(database, tmp_path, scripted):
         "format version 2": "PRAGMA user_version = 2",
         "another program's": "PRAGMA application_id = 5",
         "a record is damaged": "UPDATE winners SET steering = '{'",
+        "whole numbers of 1": """UPDATE winners SET steering = '{"places": {}, "shapes": {"a": [0]}}'""",
     }
     for number, (message, change) in enumerate(changes.items()):
         (path := tmp_path / str(number)).write_bytes(database.read_bytes())
@@ -247,6 +304,9 @@ def test_bad_databases(database, tmp_path, scripted):
         ({"seed": "x"}, "seed must be a whole number"),
         ({"hardware": "a100"}, "is a GPU"),
         ({"client": 3}, "client must be"),
+        ({"rules": None}, "rules must be a list"),
+        ({"inputs": [A]}, "a list of the 2 arguments"),
+        ({"inputs": [A, A]}, r"inputs\[1\]: expected the shape"),
     ],
 )
 def test_bad_options(database, options, message):
@@ -265,3 +325,5 @@ def test_the_command(database, tmp_path):
     assert json.loads(result.output)["workloads"][0]["statuses"] == ["timed"] * 4
     assert CliRunner().invoke(main, ["run", *given, "--check"]).exit_code == 0
     assert CliRunner().invoke(main, ["tune", str(tmp_path / "missing.json")]).exit_code == 2
+    assert CliRunner().invoke(main, ["tune", *given, "--plot", str(database)]).exit_code == 2
+    assert len(rows(database)) == 4

@@ -33,6 +33,8 @@ _TIE = 0.05  # a plan must be predicted this much faster to go before the one fr
 def solve(problem: Problem, machine: Machine, limits: Limits = NO_LIMITS, wish: Wish = NO_WISH) -> TilePlan:
     if machine.staging:
         return next(staged_plans(problem, machine, limits))
+    if wish is not NO_WISH:
+        wish.require_fit(problem, machine)
     if (
         limits.rules
         and wish == NO_WISH

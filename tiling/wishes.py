@@ -4,10 +4,12 @@ A user's limits hold or are refused. A wish is bent to the nearest plan that can
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any
 
+from akgpy.errors import AkgError
 from akgpy.tiling.limits import Limits, Rule
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.problem import Box, Problem, ceil_div, power_of_two_above, resized, round_up
@@ -32,10 +34,23 @@ class Wish:
 
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> "Wish":
-        def frozen(value: Any) -> Any:
-            return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+        return Wish(
+            tuple((str(m), int(axis), whole_numbers([n], 1)[0]) for m, axis, n in saved.get("sizes", ())),
+            whole_numbers(saved.get("registers", ()), 1),
+            whole_numbers(saved.get("parts", ()), 1),
+            tuple((str(memory), whole_numbers(axes, 0)) for memory, axes in saved.get("orders", ())),
+            tuple((int(factor), bool(is_packed)) for factor, is_packed in saved.get("packs", ())),
+            saved.get("buffers") and whole_numbers([saved["buffers"]], 1)[0],
+        )
 
-        return Wish(**{name: frozen(value) for name, value in saved.items()})
+    def require_fit(self, problem: Problem, machine: Machine) -> None:
+        """For a machine with caches."""
+        caches, axes = [level.name for level in machine.levels[1:]], range(len(problem.extents))
+        named = [(memory, axis) for memory, axis, _ in self.sizes]
+        named += [(memory, axis) for memory, order in self.orders for axis in order]
+        is_whole = all(len(box) in (0, len(axes)) for box in (self.registers, self.parts))
+        if not is_whole or not all(memory in caches and axis in axes for memory, axis in named):
+            raise AkgError(f"a tuning record is damaged: its nest lacks an axis or a cache of {self.to_dict()}")
 
     def limits(self, machine: Machine) -> Limits:
         """What cannot be bent: a register tile, and all that must fit a scratchpad."""
@@ -69,6 +84,13 @@ class Wish:
 
 
 NO_WISH = Wish()
+
+
+def whole_numbers(values: Iterable[Any], least: int) -> Box:
+    found = tuple(values)
+    if not all(isinstance(x, Integral) and not isinstance(x, bool) and int(x) >= least for x in found):
+        raise ValueError(f"expected whole numbers of {least} or more, not {', '.join(map(repr, found))}")
+    return tuple(map(int, found))
 
 
 def register_shapes(problem: Problem, machine: Machine) -> list[Box]:

@@ -10,7 +10,7 @@ from akgpy.cli.files import Extents, extents_option, kernel_graph, rewrite_optio
 from akgpy.cli.output import console, json_option, print_json, reports_errors, text
 from akgpy.report.charts import Axis, Chart, Point, Series
 from akgpy.rewrite.options import Rewrite
-from akgpy.writing import write_text
+from akgpy.writing import require_other, write_text
 
 _MOST_CURVES = 6
 _BARS, _WIDTH = "▁▂▃▄▅▆▇█", 16
@@ -50,6 +50,8 @@ def tune(
 
     The same command goes on where an earlier one stopped. akgpy run --database uses what was found.
     """
+    if plot:
+        require_other(plot, [path, database, hardware])
     graph = kernel_graph(path, extents)
     outcomes = search.tune(
         graph,

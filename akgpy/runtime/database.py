@@ -122,13 +122,16 @@ class Database:
     def trials(self, key: Key) -> list[Trial]:
         """In the order in which they ended."""
         with self._errors():
-            return [Trial(*row) for row in self._records("trials", key)]
+            trials = [Trial(*row) for row in self._records("trials", key)]
+            if not all(isinstance(x.trace, dict) and (x.share is None or x.share > 0) for x in trials):
+                raise ValueError("a trial has no trace, or no time")
+            return trials
 
     def winner(self, key: Key) -> Winner | None:
+        """The latest verdict stands. One without any steering withdraws the winner before it."""
         with self._errors():
-            return min(
-                (Winner(*row) for row in self._records("winners", key)), key=lambda x: x.share, default=None
-            )
+            verdicts = [Winner(*row) for row in self._records("winners", key)]
+        return verdicts[-1] if verdicts and verdicts[-1].steering else None
 
     def has_other_winners(self, key: Key) -> bool:
         """For other hardware, or from another release."""

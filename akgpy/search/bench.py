@@ -13,12 +13,13 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from akgpy.backends import Compiler, Request
+from akgpy.errors import AkgError
 from akgpy.fusion.inlining import Given
 from akgpy.fusion.layouts import Layout
 from akgpy.fusion.precedents import Precedents
@@ -30,6 +31,7 @@ from akgpy.ir.graph import Tensor, row_major
 from akgpy.ir.samples import sample_inputs
 from akgpy.runtime import allocator
 from akgpy.runtime.database import Status
+from akgpy.runtime.program import failure
 from akgpy.runtime.threads import run_on_cores
 
 _TURN = 3e-3  # seconds, or one call
@@ -46,10 +48,11 @@ class Subject(NamedTuple):
     given: Given
     is_whole: bool
     compiler: Compiler
+    values: Mapping[int, Array]  # of the inputs that must not be random
 
     @staticmethod
-    def of(workload: Workload, compiler: Compiler) -> "Subject":
-        return Subject(pickling.dumps(workload.graph), workload.given, workload.is_whole, compiler)
+    def of(workload: Workload, compiler: Compiler, values: Mapping[int, Array]) -> "Subject":
+        return Subject(pickling.dumps(workload.graph), workload.given, workload.is_whole, compiler, values)
 
 
 class Result(NamedTuple):
@@ -67,7 +70,7 @@ class Bench:
     def __init__(self, subject: Subject) -> None:
         self._workload = Workload(pickling.loads(subject.graph), subject.given, subject.is_whole)
         self._compiler, self._known, graph = subject.compiler, Precedents(), self._workload.graph
-        self._samples = sample_inputs(graph)
+        self._samples = [subject.values.get(k, x) for k, x in enumerate(sample_inputs(graph))]
         self._written = [graph.inputs.index(old) for old, _ in graph.updates]
         self._allocate()
         self._analytic = self._built(Steering())
@@ -111,8 +114,9 @@ class Bench:
         outputs = self._arguments[len(self._samples) :]
         for block, _ in outputs:
             block.view(np.uint8).fill(255)
-        if self._call(stages)():
-            raise RuntimeError("a check of its subscripts fails on random arguments")
+        if failed := self._call(stages)():
+            complaint = failure(stages.checks[failed - 1], self._arena[0])
+            raise AkgError(f"{complaint}; give tune inputs= on which the graph runs")
         return [view for _, view in (*outputs, *(self._arguments[k] for k in self._written))]
 
     def measure(self, steering: Steering, *, confirming: bool) -> Result:
@@ -205,7 +209,8 @@ def serve() -> None:
                 assert bench is not None
                 answer = bench.measure(message[0], confirming=message[1])
         except Exception as error:
-            answer = Result("failed", note=f"{type(error).__name__}: {error}")
+            kind = "" if isinstance(error, AkgError) else f"{type(error).__name__}: "
+            answer = Result("failed", note=f"{kind}{error}")
         pickle.dump(answer, answers)
         answers.flush()
 

@@ -25,7 +25,7 @@ class Evolution:
     """Without ``analytic``, it starts from random plans, draws everything, and ranks by measurements."""
 
     def __init__(self, space: Space, seed: str, *, analytic: bool = True) -> None:
-        self.space, self._seed, self._analytic = space, seed, analytic
+        self.space, self.seed, self._analytic = space, seed, analytic
         self.trials: list[Trial] = []
         self._model = Model(space.analytic, analytic=analytic)
         self._seen = {fingerprint(space.analytic)} if analytic else set()
@@ -42,7 +42,7 @@ class Evolution:
 
     def propose(self, count: int) -> list[Candidate]:
         """They depend only on the seed and on the trials so far. There are fewer if the space runs out."""
-        rng = random.Random(f"{self._seed} {len(self.trials)}")
+        rng = random.Random(f"{self.seed} {len(self.trials)}")
         best = sorted(self._timed, key=lambda own: own[0])[:_PARENTS]
         parents = [x for _, trace in best for x in self._run(trace, rng)]
         if not self._analytic and len(self.trials) < FEWEST_TRIALS:

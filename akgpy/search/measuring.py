@@ -45,7 +45,7 @@ class Here:
         if self._key != job.key:
             self._key = ""
             if (ready := self._ask(job.subject, _STARTING)).status != "timed":
-                raise AkgError(f"the analytic plan cannot be measured ({ready.status}): {ready.note}")
+                raise AkgError(f"tune: the analytic plan cannot be measured ({ready.status}): {ready.note}")
             self._key = job.key
         self._jobs += 1
         result = self._ask((job.steering, job.confirming), job.timeout * (_CONFIRMING if job.confirming else 1))
@@ -69,7 +69,7 @@ class Here:
             pickle.dump(message, self._process.stdin)
             self._process.stdin.flush()
         try:
-            result = self._answers.get(timeout=timeout)
+            result = self._answers.get(timeout=min(timeout, threading.TIMEOUT_MAX / 2))
         except queue.Empty:
             result = Result("timed out", note=f"after {timeout:g} s")
         if result.status in ("crashed", "timed out"):

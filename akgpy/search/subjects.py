@@ -19,7 +19,7 @@ from akgpy.tiling.mapping import Mapping as UnitMapping
 from akgpy.tiling.problem import Box, Problem, ceil_div, round_up
 from akgpy.tiling.slicing import even_size
 from akgpy.tiling.solver import solve
-from akgpy.tiling.wishes import NO_WISH
+from akgpy.tiling.wishes import NO_WISH, whole_numbers
 
 Trace = Mapping[str, Any]  # from the names of draws to their values, in JSON's types
 
@@ -69,6 +69,7 @@ class Subject:
 
     def size(self, name: str, extent: int, *, unit: int = 1, near: int, weight: float = 1) -> int | None:
         """A tile's side: a multiple of ``unit``, or all of ``extent``. A search first tries those ``near``."""
+        extent, unit, near = _positive(f"the size {name!r}", [extent, unit, near])
         units = ceil_div(extent, unit)
         ladder = {round(2 ** (k / 2)) for k in range(2 * units.bit_length())}
         counts = ladder | {ceil_div(units, n) for n in ladder}
@@ -111,7 +112,11 @@ class Sliced(Subject):
 
     def set_side(self, axis: int, size: int | None) -> None:
         if size:
-            self.shape = (*self.shape[:axis], even_size(self.extents[axis], size), *self.shape[axis + 1 :])
+            self.shape = (
+                *self.shape[:axis],
+                even_size(self.extents[axis], *_positive("a side", [size])),
+                *self.shape[axis + 1 :],
+            )
 
 
 class LoopNest(Subject):
@@ -151,7 +156,7 @@ class LoopNest(Subject):
 
     def set_tile(self, memory: str, axis: str, size: int | None) -> None:
         if size:
-            side = self._memory(memory), self._number(axis), self._padded(axis, size)
+            side = self._memory(memory), self._number(axis), self._padded(axis, *_positive("a tile", [size]))
             self.wish = replace(self.wish, sizes=(*(x for x in self.wish.sizes if x[:2] != side[:2]), side))
 
     def set_order(self, memory: str, axes: Sequence[str] | None) -> None:
@@ -170,11 +175,12 @@ class LoopNest(Subject):
 
     def set_packing(self, factor: int, is_packed: bool | None) -> None:
         if is_packed is not None:
-            self.wish = replace(self.wish, packs=(*self.wish.packs, (factor, is_packed)))
+            self.wish = replace(self.wish, packs=(*self.wish.packs, (int(factor), bool(is_packed))))
 
     def set_buffers(self, count: int | None) -> None:
         """Of each tile that is copied into a scratchpad."""
-        self.wish = replace(self.wish, buffers=count or self.wish.buffers)
+        if count:
+            self.wish = replace(self.wish, buffers=_positive("buffers", [count])[0])
 
     def _padded(self, axis: str, size: int) -> int:
         """A matrix unit takes whole blocks, also at the end of an axis."""
@@ -192,11 +198,18 @@ class LoopNest(Subject):
         return name
 
     def _box(self, sides: Sequence[int]) -> Box:
-        if len(sides) != len(self.extents) or not all(type(side) is int and side > 0 for side in sides):
+        if len(sides) != len(self.extents):
             raise AkgError(
                 f"rules: expected a positive number for each of {', '.join(self.extents)}, not {sides}"
             )
-        return tuple(sides)
+        return _positive(", ".join(self.extents), sides)
+
+
+def _positive(what: str, values: Iterable[Any]) -> Box:
+    try:
+        return whole_numbers(values, 1)
+    except ValueError as error:
+        raise AkgError(f"rules: {what}: {error}") from None
 
 
 class Rule(NamedTuple):

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import math
 import os
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,8 +30,9 @@ from akgpy.search.bench import Result, Subject
 from akgpy.search.evolution import Evolution
 from akgpy.search.measuring import Here, Job, OnWorkers
 from akgpy.search.rules import DEFAULT_RULES
-from akgpy.search.space import Space
+from akgpy.search.space import Candidate, Space
 from akgpy.search.subjects import Rule, Trace
+from akgpy.search.values import Values
 
 _TRIALS = 128  # without a budget
 _BATCH = 8
@@ -71,6 +73,7 @@ def tune(
     timeout: float = 30,
     analytic: bool = True,
     client: Any = None,
+    inputs: Sequence[Any] | None = None,
     hardware: _Hardware = "host",
     threads: int | None = None,
     constants: Iterable[int | str] = (),
@@ -80,12 +83,13 @@ def tune(
 
     The last four options are those of ``compile``, which must be given the same. ``timeout`` is in seconds for
     each candidate. ``client`` is a Dask client whose workers measure. With ``analytic=False`` the search starts
-    from random plans and ranks without the analytic model, which is for judging the search.
+    from random plans and ranks without the analytic model, which is for judging the search. ``inputs`` are
+    arguments to measure on, in the place of random ones.
     """
     _check_budget(trials, seconds, seed, timeout)
     if not importlib.util.find_spec("xgboost"):
         raise AkgError("tuning needs XGBoost; install it with pip install 'akgpy[search]'")
-    graph, compiler, rules = closed_graph(graph, "tune"), _compiler(hardware, threads, rewrite), list(rules)
+    graph, compiler, rules = closed_graph(graph, "tune"), _compiler(hardware, threads, rewrite), _listed(rules)
     if compiler.is_for_gpu:
         raise AkgError(
             f"tune: {compiler.chip.name} is a GPU, and only the host and NPU simulators are measured"
@@ -94,13 +98,14 @@ def tune(
         worker_bytes(client)  # refuses what is no client
     deadline, most = time.monotonic() + (seconds or math.inf), trials or (math.inf if seconds else _TRIALS)
     given = Given(constants=constant_inputs(graph, constants))
-    uses = list(uses_in(plan_fusion(graph, compiler.machine, given, compiler.rewrite), given))
+    plan = plan_fusion(graph, compiler.machine, given, compiler.rewrite)
+    uses, values = list(uses_in(plan, given)), Values(graph, plan, inputs)
     with (
         contextlib.closing(Database(database, writes=True)) as records,
         contextlib.closing(Here() if client is None else OnWorkers(client)) as site,
         progress.shown(graph.name),
     ):
-        setting = _Setting(compiler, records, site.results, rules, seed, timeout, analytic)
+        setting = _Setting(compiler, records, site.results, values, rules, seed, timeout, analytic)
         tasks = [_Task(use, weight, setting) for use, weight in _weighted(uses)]
         _search(tasks, most, deadline, seconds)
         return [task.finish() for task in tasks]
@@ -136,6 +141,7 @@ class _Setting(NamedTuple):
     compiler: Compiler
     records: Database
     measure: Callable[[Sequence[Job]], Iterator[Result]]
+    values: Values
     rules: Sequence[Rule]
     seed: int
     timeout: float
@@ -152,19 +158,33 @@ class _Task:
     def _evolution(self) -> Evolution:
         setting = self._setting
         space = Space(self.use.workload, setting.compiler.machine, setting.rules)
-        evolution = Evolution(space, f"{setting.seed} {self._key.workload}", analytic=setting.analytic)
-        for trial in self.trials:
-            evolution.learn(trial)
-        return evolution
+        return Evolution(space, f"{setting.seed} {self._key.workload}", analytic=setting.analytic)
+
+    @cached_property
+    def _subject(self) -> Subject:
+        return Subject.of(self.use.workload, self._setting.compiler, self._setting.values.of(self.use))
 
     def _measured(self, steerings: Iterable[Steering], *, confirming: bool) -> Iterator[Result]:
-        subject, timeout = Subject.of(self.use.workload, self._setting.compiler), self._setting.timeout
-        return self._setting.measure([Job(repr(self._key), subject, x, confirming, timeout) for x in steerings])
+        jobs = [Job(repr(self._key), self._subject, x, confirming, self._setting.timeout) for x in steerings]
+        return self._setting.measure(jobs)
+
+    def _proposed(self) -> list[Candidate]:
+        """What is left of the batch at hand. So a search that is resumed goes the same way."""
+        evolution = self._evolution
+        if len(stored := self._records.trials(self._key)) > len(self.trials):  # another tuner is at work
+            self.trials, evolution.seed = stored, secrets.token_hex()
+        for known in (len(self.trials) // _BATCH * _BATCH, len(self.trials)):
+            for trial in self.trials[len(evolution.trials) : known]:
+                evolution.learn(trial)
+            done = [trial.trace for trial in self.trials[known:]]
+            if (left := [x for x in evolution.propose(_BATCH) if x.trace not in done]) or not done:
+                break
+        return left
 
     def batch(self, count: int) -> Iterator[Trial]:
         """Each is in the database before it is given."""
         start = time.monotonic()
-        candidates = self._evolution.propose(count)
+        candidates = self._proposed()[:count]
         results = self._measured((x.steering for x in candidates), confirming=False)
         for candidate, result in zip(candidates, results, strict=True):
             trial = Trial(
@@ -172,21 +192,28 @@ class _Task:
             )
             self._records.add(self._key, trial)
             self.trials.append(trial)
-            self._evolution.learn(trial)
             self.spent, start = self.spent + time.monotonic() - start, time.monotonic()
             yield trial
 
     def finish(self) -> Outcome:
-        """The best of many timings is partly luck. So finalists are timed again, and must win most rounds."""
+        """The best of many timings is partly luck. So finalists are timed again, and must win most rounds.
+
+        An earlier winner must prove itself anew among them.
+        """
         timed = sorted((trial for trial in self.trials if trial.share), key=lambda trial: trial.share or 0)
-        finalists, shares = timed[:_FINALISTS], []
-        results = self._measured((trial.steering for trial in finalists), confirming=True)
-        for trial, result in zip(finalists, results, strict=True):
+        finalists: list[Trial | Winner] = [*timed[:_FINALISTS]]
+        earlier, shares, verdict = self._records.winner(self._key), [], Winner({}, Steering(), 1)
+        if earlier and all(x.steering != earlier.steering for x in finalists):
+            finalists.append(earlier)
+        results = self._measured((x.steering for x in finalists), confirming=True)
+        for finalist, result in zip(finalists, results, strict=True):
             if (share := result.share) is not None:
                 shares.append(share)
                 won = sum(own < 1 for own in result.shares) / len(result.shares)
-                if share <= 1 - _LEAST_GAIN and won >= _LEAST_WON:
-                    self._records.add(self._key, Winner(trial.trace, trial.steering, share))
+                if share <= 1 - _LEAST_GAIN and won >= _LEAST_WON and share < verdict.share:
+                    verdict = Winner(finalist.trace, finalist.steering, share)
+        if earlier or verdict.steering:
+            self._records.add(self._key, verdict)
         winner = self._records.winner(self._key)
         return Outcome(
             self._key.workload, self.use.title, self.weight, self.trials, min(shares, default=None), winner
@@ -204,7 +231,13 @@ def replay(
     rewrite: Rewrite = "basic",
 ) -> Program:
     """The program that ``rules`` give with these traces, by their workloads' keys. An NPU's is simulated."""
-    graph, compiler, rules = closed_graph(graph, "replay"), _compiler(hardware, threads, rewrite), list(rules)
+    graph, compiler, rules = (
+        closed_graph(graph, "replay"),
+        _compiler(hardware, threads, rewrite),
+        _listed(rules),
+    )
+    if not isinstance(traces, Mapping) or not all(isinstance(trace, Mapping) for trace in traces.values()):
+        raise AkgError("replay: traces must map the keys of workloads to traces, which are mappings too")
     given, steering = Given(constants=constant_inputs(graph, constants)), Steering()
     plan = plan_fusion(graph, compiler.machine, given, compiler.rewrite)
     uses = [use for use in uses_in(plan, given) if use.workload.key in traces]
@@ -218,6 +251,12 @@ def replay(
         steering |= use.lifted(candidate.steering)
     request = Request(graph, compiler, given.constants, planned=steered(plan, given, steering))
     return compiler.stages(request).program(dense_only=True)
+
+
+def _listed(rules: Iterable[Rule]) -> list[Rule]:
+    if isinstance(rules, Rule) or not isinstance(rules, Iterable):
+        raise AkgError(f"rules must be a list such as [*DEFAULT_RULES, my_rule], not a {type(rules).__name__}")
+    return list(rules)
 
 
 def _compiler(hardware: _Hardware, threads: int | None, rewrite: Rewrite) -> Compiler:
