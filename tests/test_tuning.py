@@ -168,7 +168,7 @@ def test_computed_subscripts_need_real_arguments(database):
 @pytest.mark.parametrize("size", [np.int64(48), -8, 7.5])
 def test_sizes_in_rules_are_positive_whole_numbers(database, scripted, size):
     scripted(lambda job: [1.0])
-    rule = on_nests(lambda nest: nest.set_tile("l1", "i0", nest.choice("some", [1]) and size))
+    rule = on_nests(lambda nest: nest.set_tile("l1", "i1", nest.choice("some", [1]) and size))
     with (
         contextlib.nullcontext() if size == 48 else pytest.raises(AkgError, match="whole numbers of 1 or more")
     ):

@@ -13,7 +13,7 @@ from akgpy.tiling.plan import AHEAD, TilePlan
 from akgpy.tiling.problem import Box, Factor, Problem, ceil_div, points, resized, round_up
 
 _SHORTEST_BLOCK = 16  # of a reduction's terms
-_VISIT_COST = 8  # instructions to add a vector of accumulators to its totals, and to start anew
+_VISIT_COST = 16  # instructions to add a vector of accumulators to its totals, and to start anew
 _EXPOSED = 0.3  # the share of a fetch that computing does not hide
 _UNROLLED, _FEWEST_UNITS = 4, 8  # vectors, and how many such runs a box must hold to be made of them
 
@@ -55,7 +55,8 @@ class Blocks:
         fitting = [
             box
             for box in candidates
-            if self._strip_bytes(box) <= self.strip_budget and _nbytes(box, self.panels) <= self.panel_budget
+            if _nbytes(box, self.panels) <= self.panel_budget
+            and (self._strip_bytes(box) <= self.strip_budget or self._passes_once(box))
         ]
         box = min(reversed(fitting or candidates[:1]), key=self._overhead)
         reusing = {axis for axis in self.sweep.axes if all(axis not in f.axes for f in self.panels)}
@@ -64,6 +65,12 @@ class Blocks:
         if caches > 1 and self._strips_stream(box):
             packed = self.task
         return [packed] * caches if caches < 2 else [self.task] * (caches - 2) + [packed, box]
+
+    def _passes_once(self, box: Box) -> bool:
+        """Whether strips meet one register tile of constants only, and so need not stay in the first cache."""
+        is_in_place = all(pack.level == AHEAD for pack in self.chosen.packs)
+        is_narrow = box[self.lane] <= self.chosen.registers.steps[self.lane]
+        return is_in_place and is_narrow and all(factor.constant for factor in self.panels)
 
     def _strips_stream(self, box: Box) -> bool:
         """Whether one panel has all lanes and stays whole, so that large strips pass once, row after row."""
@@ -79,7 +86,7 @@ class Blocks:
         """The bytes that must stay in a cache for its tile to be of use."""
         nbytes = _nbytes(box, self.panels) * (level == self.machine.pack_level)
         if level == len(self.machine.levels) - 1:
-            nbytes += _nbytes(box, self.strips + self.local) // self.tall
+            nbytes += _nbytes(box, self.strips * (not self._passes_once(box)) + self.local) // self.tall
         return nbytes
 
     def _strip_bytes(self, box: Box) -> int:
@@ -139,10 +146,11 @@ class Blocks:
                 seconds += elements / box[min(factor.axes, key=factor.shortest_stride)] * source.latency
         results, itemsize = points(task, frozenset(self.sweep.axes) - self.reduced), self.sweep.itemsize
         home = machine.home(2 * results // task[lane] * box[lane] * itemsize)
+        lanes = self.chosen.registers.lanes
+        scattering = max(a.cost(lane, lanes) for a in self.sweep.accesses if a.role == "result") - 1
         visit = (
-            _VISIT_COST / self.chosen.registers.lanes / machine.rate
-            + _EXPOSED * 2 * itemsize / home.port_bandwidth
-        )
+            _VISIT_COST + 2 * scattering
+        ) / lanes / machine.rate + _EXPOSED * 2 * itemsize / home.port_bandwidth
         return seconds + results * visit * (math.prod(ceil_div(task[a], box[a]) for a in self.reduced) - 1)
 
 

@@ -31,6 +31,7 @@ _MOST_VECTORS = 6
 _MOST_ROWS = 14
 _WAYS, _SET_PERIOD = 8, 4096  # a first cache holds only so many lines that lie multiples of this apart
 _FEW_USES = 128  # up to here, a copy costs more than loads that may straddle two lines
+_SOME_USES = 512  # and up to here, more than loads that are only far apart
 _LONG_LOOP = 16
 _LINES_PER_RUN = 3
 _DOUBT = 1.25
@@ -254,17 +255,24 @@ def _serves_as_panel(factor: Factor, problem: Problem, registers: RegisterTile, 
     (access,), users = factor.accesses, tuple(a for a in registers.order if a not in factor.axes)
     uses, term = points(problem.extents, users), registers.order[-1]
     assert registers.lane is not None
+    is_aligned = abs(access.strides[term] or 0) * access.itemsize % machine.line == 0
     return access.strides[registers.lane] == 1 and (
-        uses <= points(registers.steps, users) or (uses <= _FEW_USES and _is_compact(access, term, machine))
+        uses <= points(registers.steps, users)
+        or (uses <= _FEW_USES and _is_compact(access, term, machine))
+        or (uses <= _SOME_USES and is_aligned and _is_spread(access, term, machine))
     )
 
 
 def _serves_as_strip(factor: Factor, registers: RegisterTile, machine: Machine) -> bool:
-    """Whether one that does not is. Its lines must stay in the first cache, so they must not crowd its sets."""
+    """Likewise, for one that does not."""
     (access,), term = factor.accesses, registers.order[-1]
-    apart = abs(access.strides[term] or 0) * access.itemsize
-    is_spread = apart < _SET_PERIOD and math.gcd(apart, _SET_PERIOD) <= 2 * machine.line
-    return is_spread or _is_compact(access, term, machine)
+    return _is_spread(access, term, machine) or _is_compact(access, term, machine)
+
+
+def _is_spread(access: Access, axis: int, machine: Machine) -> bool:
+    """Whether steps of ``axis`` are shorter than a page, and reach most of a cache's sets."""
+    apart = abs(access.strides[axis] or 0) * access.itemsize
+    return apart < _SET_PERIOD and math.gcd(apart, _SET_PERIOD) <= 2 * machine.line
 
 
 def _is_compact(access: Access, axis: int, machine: Machine) -> bool:
