@@ -20,6 +20,7 @@ import platformdirs
 import akgpy
 import harness
 from akgpy.fusion.steering import nests_of
+from akgpy.runtime import allocator
 from akgpy.tiling.solver import solve
 from harness import OURS
 
@@ -109,7 +110,7 @@ def tuned(name, trials, threads):
         database = meta_schedule.database.JSONDatabase(work_dir=first)
     schedule = meta_schedule.tir_integration.compile_tir(database, function, target)
     search = {"trials": len(records), "seconds": json.loads((folder / "seconds.json").read_text())}
-    return build(schedule.mod, target)["main"], [int(n) for n in result.shape], search
+    return build(schedule.mod, target)["main"], tuple(map(int, result.shape)), search
 
 
 def waits(graph, threads):
@@ -139,8 +140,9 @@ def measure(name, options, searches):
     tensors = [*map(tvm.runtime.from_dlpack, (*arrays, theirs))]
     calls = {
         OURS: lambda: program(*arrays),
-        "metaschedule": lambda: kernel(*tensors),
-    }  # theirs allocates nothing
+        "metaschedule": lambda: kernel(*tensors),  # which neither converts nor allocates
+        "called as ours": lambda: kernel(*arrays, allocator.empty(shape, theirs.dtype)),
+    }
     ours[...], _ = calls[OURS]()[0], calls["metaschedule"]()
     for result in (ours, theirs):
         if fault := harness.disagreement([result], [function(*arrays)], 1e-4):

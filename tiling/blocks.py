@@ -14,6 +14,7 @@ from akgpy.tiling.problem import Box, Factor, Problem, ceil_div, points, resized
 
 _SHORTEST_BLOCK = 16  # of a reduction's terms
 _VISIT_COST = 16  # instructions to add a vector of accumulators to its totals, and to start anew
+_PASSING = 4  # times its budget, for a strip that is used once: the next one shares its lines
 _EXPOSED = 0.3  # the share of a fetch that computing does not hide
 _UNROLLED, _FEWEST_UNITS = 4, 8  # vectors, and how many such runs a box must hold to be made of them
 
@@ -70,7 +71,8 @@ class Blocks:
         """Whether strips meet one register tile of constants only, and so need not stay in the first cache."""
         is_in_place = all(pack.level == AHEAD for pack in self.chosen.packs)
         is_narrow = box[self.lane] <= self.chosen.registers.steps[self.lane]
-        return is_in_place and is_narrow and all(factor.constant for factor in self.panels)
+        is_near = self._strip_bytes(box) <= _PASSING * self.strip_budget
+        return is_in_place and is_narrow and is_near and all(factor.constant for factor in self.panels)
 
     def _strips_stream(self, box: Box) -> bool:
         """Whether one panel has all lanes and stays whole, so that large strips pass once, row after row."""
