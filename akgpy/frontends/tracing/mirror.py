@@ -89,7 +89,7 @@ class Mirror:
             script.require(f"{path.variable} is {name} or {script.constant(same)}({path.variable}, {name})")
             return value
         is_array = isinstance(value, np.ndarray) or hasattr(type(value), "__dlpack__")
-        if id(value) in self._met and not (self.inputs.snapshots and path.argument):
+        if id(value) in self._met and not self._is_example(path):
             _, stand_in, first = self._met[id(value)]
             script.require(f"{path.variable} is {first.variable}")
             return stand_in
@@ -107,8 +107,13 @@ class Mirror:
             return stand_in
         return self._foreign(value, path)
 
+    def _is_example(self, path: Path) -> bool:
+        """An argument of ``trace`` stands for any other, so it means nothing that it is also met elsewhere."""
+        return self.inputs.snapshots and path.argument
+
     def _remember(self, value: Any, stand_in: Any, path: Path) -> Any:
-        self._met.setdefault(id(value), (value, stand_in, path))
+        if not self._is_example(path):
+            self._met.setdefault(id(value), (value, stand_in, path))
         self.origins[id(stand_in)] = path.variable
         return stand_in
 
