@@ -41,6 +41,12 @@ class _Loader(yaml.SafeLoader):
         self.depth += 1
         node = super().compose_node(parent, index)
         self.depth -= 1
+        if isinstance(node, yaml.ScalarNode) and re.search(r"[\ud800-\udfff]", node.value):
+            try:  # JSON spells a character beyond 16 bits as two escapes
+                node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            except UnicodeDecodeError:
+                problem = "an escape stands for half a character"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
         return node
 
 

@@ -308,3 +308,11 @@ def test_apple_silicon_has_a_shared_l2_and_no_l3():
         "registers": 512,
     }
     assert found["l1"].alignment == 128
+
+
+def test_escapes_of_half_characters_are_joined_or_refused(tmp_path):
+    (path := tmp_path / "chip.yaml").write_text('version: 1\nextends: a100\nname: "\\ud83d\\ude00"\n')
+    assert hwmodels.load(path).name == "\N{GRINNING FACE}"
+    path.write_text('version: 1\nextends: a100\nname: "\\ud83d"\n')
+    with pytest.raises(AkgError, match=r"chip.yaml:3: .* half a character"):
+        hwmodels.load(path)
