@@ -10,6 +10,7 @@ from akgpy.errors import AkgError
 
 if TYPE_CHECKING:
     from akgpy import fusion, gnn, hwmodels, search, tiling
+    from akgpy.artefacts.loading import load_program
     from akgpy.frontends.custom import compute
     from akgpy.frontends.files import load
     from akgpy.frontends.rules import Rule
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from akgpy.rewrite.options import Search
     from akgpy.runtime.profiling import profile
     from akgpy.runtime.program import Kernel, Program
+    from akgpy.runtime.storage import clear_cache
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,6 +34,7 @@ __all__ = [
     "Program",
     "Rule",
     "Search",
+    "clear_cache",
     "compile",
     "compute",
     "explain",
@@ -40,6 +43,7 @@ __all__ = [
     "hwmodels",
     "jit",
     "load",
+    "load_program",
     "profile",
     "relax_pass",
     "search",
@@ -56,11 +60,13 @@ _HOMES = {
     "Program": "runtime.program",
     "Rule": "frontends.rules",
     "Search": "rewrite.options",
+    "clear_cache": "runtime.storage",
     "compile": "pipeline",
     "compute": "frontends.custom",
     "explain": "report",
     "jit": "jitting",
     "load": "frontends.files",
+    "load_program": "artefacts.loading",
     "profile": "runtime.profiling",
     "relax_pass": "hosts.relax",
     "sweep": "report",

@@ -14,10 +14,12 @@ import json
 import logging
 import os
 import sys
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NoReturn, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 from akgpy import hwmodels, progress, words
 from akgpy.errors import AkgError
@@ -34,21 +36,20 @@ from akgpy.runtime.database import Database, Key
 from akgpy.runtime.executable import Demand, Executable, Needs, as_bytes
 from akgpy.runtime.gpu import records
 from akgpy.runtime.gpu.kernels import cuda_kernel
-from akgpy.runtime.gpu.program import DeviceProgram
+from akgpy.runtime.gpu.program import gpu_program
 from akgpy.runtime.gpu.simulation import simulated
 from akgpy.runtime.npu import simulation as npu
 from akgpy.runtime.profiling import Timed
-from akgpy.runtime.program import Kernel, Program
+from akgpy.runtime.program import Kernel, Program, Simulate
 from akgpy.schedule.device import DeviceCode
 from akgpy.schedule.gpu.program import GridSchedule, schedule_grids
 from akgpy.schedule.gpu.target import for_cuda, runs_cuda
 from akgpy.schedule.launches import Launch, Schedule
+from akgpy.schedule.npu.kernels import NpuCode, PipedSchedule
 from akgpy.schedule.npu.listing import kernel_text
-from akgpy.schedule.npu.program import PipedSchedule, schedule_pipes
+from akgpy.schedule.npu.program import schedule_pipes
 from akgpy.schedule.program import build_schedule
 from akgpy.tiling.machine import Machine, machine
-
-Simulate = bool | Literal["check"]
 
 _T = TypeVar("_T")
 _STALE = "%s has plans for %d kernels of %s, but for other hardware, threads or releases; tune it again"
@@ -151,6 +152,10 @@ class _Stages(ABC):
     @property
     def cache_entries(self) -> Sequence[str]:
         return ()
+
+    @property
+    def simulate(self) -> Simulate:
+        return self.compiler.simulate
 
     @functools.cached_property
     def _given(self) -> Given:
@@ -257,13 +262,25 @@ class _CpuStages(_Stages):
             return cache.store(name, lambda most: whole(1 if _debugging() else most), self._needs)
 
     def _parts(self, most: int, *, timed: bool) -> list[linking.Part]:
-        from akgpy.codegen import module
+        from akgpy.codegen import llvm, module
 
         def built(emit: Callable[[], Any]) -> Any:
-            return module.build(_shown("TIR", emit()), self.processor)
+            return llvm.build(_shown("TIR", emit()), self.processor)
 
         emitters = module.emit_parts(self.schedule, self.processor, most, timed=timed)
         return [functools.cache(functools.partial(built, emit)) for emit in emitters]
+
+    @property
+    def code(self) -> linking.CpuCode:
+        parts, found = (
+            functools.partial(self._parts, timed=False),
+            self._is_cached and cache.stored(*self.cache_entries),
+        )
+        image, needs = found or (linking.image(parts, Path(tempfile.gettempdir())), self._needs)
+        processor = self.processor
+        return linking.CpuCode(
+            processor.triple, processor.cpu, (*sorted(processor.features),), image, needs, parts
+        )
 
     @functools.cached_property
     def timed(self) -> Timed:
@@ -299,10 +316,10 @@ class _CpuStages(_Stages):
         )
 
     def _text(self, launch: Launch, assembly: bool) -> str:
-        from akgpy.codegen import module
+        from akgpy.codegen import llvm, module
 
         tir = module.emit_module(replace(self.schedule, launches=(launch,), setup=()), self.processor)
-        return module.assembly(tir, self.processor) if assembly else str(tir.script())
+        return llvm.assembly(tir, self.processor) if assembly else str(tir.script())
 
     @functools.cached_property
     def _needs(self) -> Needs:
@@ -350,13 +367,10 @@ class _CudaStages(_Stages):
 
     @functools.cached_property
     def executable(self) -> Executable:
-        return simulated(self.code, checking=self.compiler.simulate == "check")
+        return simulated(self.code, checking=self.simulate == "check")
 
     def program(self, *, dense_only: bool) -> Program:
-        graph, constants = self.request.graph, self.request.constants
-        if self.compiler.simulate:
-            return Program(graph, constants, lambda _: self, dense_only=True)
-        return DeviceProgram(graph, constants, self, self.code)
+        return gpu_program(self.request.graph, self.request.constants, self, self.code)
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -380,11 +394,14 @@ class _NpuStages(_Stages):
     def demand(self) -> Demand:
         return Demand(self.schedule.kept_bytes + self.schedule.arena_bytes, self.plan.seconds)
 
+    @property
+    def code(self) -> NpuCode:
+        graph, constants = self.plan.graph, tuple(self.plan.program.constants)
+        return NpuCode(self.compiler.chip, self.schedule, constants, len(graph.inputs), len(graph.outputs))
+
     @functools.cached_property
     def executable(self) -> Executable:
-        return npu.executable(
-            self.plan, self.schedule, self.compiler.chip, simulate=bool(self.compiler.simulate)
-        )
+        return npu.executable(self.code, simulate=bool(self.simulate))
 
     def program(self, *, dense_only: bool) -> Program:
         return Program(self.request.graph, self.request.constants, lambda _: self, dense_only=True)

@@ -1,11 +1,8 @@
 """``jit``: trace and compile a NumPy function for each kind of call that it gets."""
 
 import functools
-import os
 import sys
-import threading
 import warnings
-import weakref
 from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any, overload
@@ -16,6 +13,7 @@ from akgpy.frontends.tracing.session import active
 from akgpy.frontends.tracing.tracer import Specialisation, specialise
 from akgpy.frontends.tracing.watching import Drift, Inlined
 from akgpy.ir.constants import as_keys, is_within
+from akgpy.locks import Lock
 from akgpy.pipeline import compile
 from akgpy.runtime.program import Program
 
@@ -26,8 +24,6 @@ _TOO_MANY = (
     "keep a counter in a float or an np.int64, which are run-time values"
 )
 
-_all: "weakref.WeakSet[Jitted]" = weakref.WeakSet()
-
 
 class Jitted(Inlined):
     """A function that runs as compiled kernels."""
@@ -36,8 +32,7 @@ class Jitted(Inlined):
         functools.update_wrapper(self, function, updated=())
         self._options, self._drift, self._compilations = options, Drift(), 0
         self._runners: tuple[Runner, ...] = ()  # the latest first; replaced whole, so reading needs no lock
-        self._lock = threading.RLock()
-        _all.add(self)
+        self._lock = Lock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         runners = self._runners
@@ -85,10 +80,10 @@ class Jitted(Inlined):
         runners = self._runners
         for k, runner in enumerate(runners):
             if runner(args, kwargs, look=True) is not MISS:
-                if self._lock.acquire(blocking=False):  # the order is only a hint, and not worth a wait
+                if self._lock.inner.acquire(blocking=False):  # the order is only a hint, and not worth a wait
                     if self._runners is runners:
                         self._runners = (runner, *runners[:k], *runners[k + 1 :])
-                    self._lock.release()
+                    self._lock.inner.release()
                 return runner
         return None
 
@@ -105,16 +100,6 @@ class Jitted(Inlined):
 
     def __repr__(self) -> str:
         return f"akgpy.jit({self.__wrapped__!r})"
-
-
-def _renew_locks() -> None:
-    """A thread that was compiling when the process forked does not exist in the child."""
-    for jitted in _all:
-        jitted._lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
 
 
 @overload

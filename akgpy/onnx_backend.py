@@ -6,11 +6,11 @@ a shape, as the target of a Reshape does; each such value then gets a program of
 
 import contextlib
 import os
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import akgpy.frontends.onnx  # noqa: F401  # it names the extra if that is missing
+from akgpy.locks import Lock
 
 # isort: split
 import onnx
@@ -45,7 +45,7 @@ class _Programs:
         self._general: Program | None = None  # for all shapes that need no values
         self._needs: dict[tuple[Shape, ...], dict[tuple[int, ...], None]] = {}  # inputs whose values count
         self._special: dict[object, Program] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def run(self, given: Sequence[Any]) -> tuple[Array, ...]:
         names = [f"the input {quoted(x.name)}" for x in self._inputs]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from akgpy import hwmodels, progress
-from akgpy.backends import Compiler, Request, Simulate, backend_for
+from akgpy.backends import Compiler, Request, backend_for
+from akgpy.chunks.choosing import Chooser
 from akgpy.chunks.policy import as_limit
-from akgpy.chunks.program import Chooser
 from akgpy.errors import AkgError
 from akgpy.fusion.saved import saved_mode
 from akgpy.ir.constants import as_keys, constant_inputs
@@ -19,7 +19,7 @@ from akgpy.ranges.family import Family, Limits, Values
 from akgpy.ranges.opened import OpenProgram
 from akgpy.rewrite.options import Rewrite, Search, as_mode
 from akgpy.runtime.database import Database
-from akgpy.runtime.program import Program
+from akgpy.runtime.program import Program, Simulate, as_simulate
 from akgpy.tiling.files import read_plan
 
 
@@ -60,13 +60,7 @@ def compile(
     if client is not None and threads is None and runs_on_host(chip):
         threads = 1
     backend, _ = backend_for(chip, threads)
-    if not isinstance(simulate, bool) and not (isinstance(simulate, str) and simulate == "check"):
-        raise AkgError(f"simulate must be False, True or 'check', not {simulate!r}")
-    if simulate and not backend.has_simulator:
-        raise AkgError(
-            f"simulate: {chip.name} is a CPU, and only GPUs and NPUs are simulated; "
-            "leave the option out, or name one, as in hardware='a100'"
-        )
+    simulate = as_simulate(simulate, has_simulator=backend.has_simulator, name=chip.name)
     saved, mode = None if plan is None else read_plan(plan), as_mode(rewrite)
     if database is not None:
         if saved:

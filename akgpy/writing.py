@@ -1,10 +1,12 @@
 """Writing a user's file, so that a failure leaves what was there."""
 
 import contextlib
+import functools
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from akgpy.errors import AkgError
 
@@ -15,19 +17,36 @@ def require_other(path: str, inputs: Iterable[str]) -> None:
 
 
 def write_text(path: str, text: str, *, inputs: Iterable[str] = ()) -> None:
-    """The file appears whole or not at all, and never in the place of one of the command's ``inputs``."""
-    target = os.path.realpath(path)
-    if os.path.isfile(target):
+    """Never in the place of one of the command's ``inputs``."""
+    if os.path.isfile(path):
         require_other(path, inputs)
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+@contextlib.contextmanager
+def replacing(path: str, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """The file appears whole or not at all."""
+    if "\0" in path:
+        raise AkgError(f"{path!r}: a path cannot hold a zero byte")
+    target = os.path.realpath(path)
     unfinished = Path(os.path.dirname(target), f".akgpy-{secrets.token_hex(8)}")
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must not be replaced
-            Path(path).write_text(text, encoding="utf-8")
+            with open(path, "wb") as file:
+                yield file
         else:
-            unfinished.write_text(text, encoding="utf-8")
+            with open(unfinished, "xb", opener=functools.partial(os.open, mode=mode)) as file:
+                yield file
             unfinished.replace(target)
     except OSError as error:
         raise AkgError(f"{path}: cannot be written: {error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
             unfinished.unlink()
+
+
+def as_path(value: object, function: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise AkgError(f"{function} takes the path of a file, not a {type(value).__name__}")
+    return os.fsdecode(value)

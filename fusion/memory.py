@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from akgpy.tiling.problem import round_up
-
-#: Two cache lines, since processors fetch lines in pairs and cores must not share any.
-ALIGNMENT = 128
+from akgpy.tiling.problem import ALIGNMENT, round_up
 
 
 class Request(NamedTuple):

@@ -13,11 +13,10 @@ from akgpy.ir import walk
 from akgpy.ir.affine import Affine, Iter, affine
 from akgpy.ir.dtypes import is_half
 from akgpy.ir.expr import Apply, Cast, Expr, Read
-from akgpy.ir.graph import Compute, Graph, Shape, Tensor
+from akgpy.ir.graph import Compute, Graph, Shape, Tensor, Window
 from akgpy.ir.reducers import MAX, SUM, SoftmaxSum
 from akgpy.rewrite.mapping import spelt_out, through_views
 from akgpy.rewrite.softmax import softmax_of
-from akgpy.rewrite.windows import Window
 
 _REDUCER = SoftmaxSum()
 

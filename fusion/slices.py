@@ -20,12 +20,12 @@ from akgpy.fusion.online import Attention, OnlineState
 from akgpy.ir import expr, extents, walk
 from akgpy.ir.affine import Affine, Iter, Parameter, affine, dot
 from akgpy.ir.expr import Read
-from akgpy.ir.graph import Graph, Shape, Tensor, reachable
+from akgpy.ir.graph import Graph, Shape, Tensor, Window, reachable
 from akgpy.ir.statements import Statement, buffer
 from akgpy.poly.masks import unmasked_slices
 from akgpy.poly.slices import Sharing, slice_loops
 from akgpy.rewrite.mapping import spelt_out
-from akgpy.rewrite.windows import Window, Windows, as_tensor, open_piece
+from akgpy.rewrite.windows import Windows, as_tensor, open_piece
 from akgpy.tiling import TilePlan, slicing
 from akgpy.tiling.machine import Machine
 from akgpy.tiling.problem import Problem, ceil_div

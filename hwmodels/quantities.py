@@ -13,6 +13,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
+from akgpy.errors import AkgError
+
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
 _NUMBER_AND_UNIT = re.compile(rf"({_NUMBER.pattern})([^\d.,]*)")
 _BITS = re.compile(r"[KMGT]b(/s)?")
@@ -109,6 +111,18 @@ RATE = Dimension(
     ("G/s", "M/s", "/s"),
     bare=1e6,
 )
+
+
+def byte_count(value: object, name: str) -> int:
+    """The option ``name``, which is a number of bytes or a text such as "100 MiB"."""
+    try:
+        nbytes = int(value) if isinstance(value, str) and value.strip().isdecimal() else SIZE(value)
+    except ValueError as error:
+        raise AkgError(f"{name}: {error}") from None
+    assert isinstance(nbytes, Real)
+    if not 0 <= float(nbytes) < math.inf:
+        raise AkgError(f"{name} must be a number of bytes, 0 or more, not {value!r}")
+    return int(float(nbytes))
 
 
 def _whole_bytes(value: object) -> object:

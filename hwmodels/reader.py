@@ -28,7 +28,11 @@ def built_in(name: str) -> Hardware:
 
 
 def read(path: str, extended_by: tuple[str, ...] = ()) -> Hardware:
-    file = _File(path)
+    return parsed(_content(path), path, extended_by)
+
+
+def parsed(content: bytes, path: str, extended_by: tuple[str, ...] = ()) -> Hardware:
+    file = _File(content, path)
     hardware = file.extension((*extended_by, path)) if "extends" in file.data else file.whole()
     if hardware is None or file.complaints:
         raise AkgError(file.report())
@@ -53,9 +57,9 @@ def _content(path: str) -> bytes:
 class _File:
     """One file of a chain, and the complaints about it."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, content: bytes, path: str) -> None:
         self.path, self.document = path, Document(path)
-        data = self.document.parse(_content(path))
+        data = self.document.parse(content)
         if not isinstance(data, dict):
             raise AkgError(f"{path}:1: a hardware file holds the fields version, name and memory")
         self.data: Data = data

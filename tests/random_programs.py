@@ -75,7 +75,7 @@ class RandomProgram:
     def __init__(self, seed, steps=None):
         self.rng = rng = random.Random(seed)
         self.dtype = rng.choice(DTYPES)
-        self.inputs, self.values, lines = {}, {}, []
+        self.inputs, self.values, self.lines, self.updates = {}, {}, {}, {}
         self.new_input(random_shape(rng))
         for _ in range(rng.choice([2, 4, 7, 12])):
             name = self.pick()
@@ -84,20 +84,18 @@ class RandomProgram:
                 value = np.asarray(eval(text, {"np": np, **self.values})) if text else None
             except ValueError:  # shapes that do not fit
                 continue
-            if value is not None and 0 < value.size <= 4 * MOST_ELEMENTS and _is_exact(value):
-                self.values[f"v{len(lines)}"] = value
-                lines.append(f"v{len(lines)} = {text}")
+            if value is not None and 0 < value.size <= 4 * MOST_ELEMENTS and is_exact(value):
+                self.values[f"v{len(self.lines)}"] = value
+                self.lines[f"v{len(self.lines)}"] = text
         names = list(self.values)
-        results = dict.fromkeys([names[-1], *rng.sample(names, min(len(names), rng.choice([0, 1, 3])))])
-        lines.append(f"results = [np.copy(v) for v in [{', '.join(results)}]]")
+        self.results = [*dict.fromkeys([names[-1], *rng.sample(names, min(len(names), rng.choice([0, 1, 3])))])]
         for name, (x, _) in self.inputs.items():
             alike = [
                 k for k, v in self.values.items() if k != name and (v.shape, v.dtype) == (x.shape, x.dtype)
             ]
             if alike and rng.random() < 0.3:
-                lines.append(f"{name}[...] = {rng.choice(alike)}")
-        body = "".join(f"    {line}\n" for line in [*lines, "return results"])
-        self.source = f"def program({', '.join(self.inputs)}):\n{body}"
+                self.updates[name] = rng.choice(alike)
+        self.source = source_of(self.inputs, self.lines, self.results, self.updates)
         scope = {"np": np}
         exec(self.source, scope)
         self.function = scope["program"]
@@ -130,13 +128,20 @@ class RandomProgram:
         return "\n".join([*described, self.source])
 
 
+def source_of(inputs, lines, results, updates):
+    body = [f"{name} = {text}" for name, text in lines.items()]
+    body.append(f"results = [np.copy(v) for v in [{', '.join(results)}]]")
+    body += [f"{name}[...] = {value}" for name, value in updates.items()]
+    return "\n    ".join([f"def program({', '.join(inputs)}):", *body, "return results\n"])
+
+
 def _broadcasts(shape, to):
     return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1], strict=False))
 
 
-def _is_exact(value):
+def is_exact(value):
     """Small enough that no sum over it rounds either."""
-    largest = np.abs(value.astype("f8")).max()
+    largest = np.nan_to_num(np.abs(value.astype("f8")), posinf=0).max()
     return value.dtype.kind != "f" or largest <= (1024 if value.dtype == "f2" else 60)
 
 

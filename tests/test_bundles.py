@@ -66,7 +66,7 @@ def edit(folder, change):
 def test_a_bundle_is_built_checked_and_timed(step, tmp_path, run):
     folder = tmp_path / "new" / "step"
     printed = json.loads(build(step, folder, "--json").stdout)
-    assert printed["files"] == ["bundle.json", "constants.npz", "program.cu", "reference.npz"]
+    assert printed["files"] == ["bundle.json", "constants.npz", "program.akgpy", "program.cu", "reference.npz"]
     assert printed["files"] == sorted(path.name for path in folder.iterdir())
     (one,) = akgpy.compile(akgpy.load(step), hardware="a100").kernels
     assert (folder / "program.cu").read_text() == one.source
@@ -118,13 +118,13 @@ def test_a_bundle_replaces_only_a_bundle(step, tmp_path):
         "bundle.json",
         "constants.npz",
         "notes.txt",
+        "program.akgpy",
         "program.cu",
     ]
     for result, message in [
         (build(step, tmp_path), "exists and is no bundle"),
         (build(step, step), "exists and is no bundle"),
         (build(step, step / "below"), "cannot be written"),
-        (build(step, tmp_path / "c", hardware="host"), "a bundle is for a GPU"),
         (build(tmp_path / "missing.json", tmp_path / "c"), "missing.json"),
     ]:
         assert result.exit_code == 2 and message in result.stderr

@@ -15,6 +15,8 @@ Box = tuple[int, ...]
 
 #: A stride up to this is served by loading whole vectors and shuffling; a longer one, lane by lane.
 LONGEST_SHUFFLED_STRIDE = 4
+#: Of temporaries. Two cache lines, since processors fetch lines in pairs and cores must not share any.
+ALIGNMENT = 128
 
 
 @dataclass(frozen=True, slots=True)

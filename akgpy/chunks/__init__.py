@@ -7,6 +7,6 @@ the stage's sources, which is compiled as any other. Where a cut axis is reduced
 states, and those merge in the order of the chunks.
 
 ``cuts`` finds the axes, ``pieces`` and ``merging`` make the graphs, ``stages`` prices them, and ``search``
-chooses. ``policy`` says when all this is needed. ``running`` then steps through the chunks, over the arrays of
-``stores``, here or on a ``cluster``.
+chooses. ``policy`` says when all this is needed. What they find is a ``route``, along which ``running`` steps
+through the chunks, over the arrays of ``stores``, here or on a ``cluster``.
 """

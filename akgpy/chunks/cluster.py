@@ -10,7 +10,6 @@ import contextlib
 import functools
 import math
 import pickle
-import threading
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -18,15 +17,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from akgpy.chunks.pieces import Part, Piece, Point
 from akgpy.chunks.policy import Compiler
+from akgpy.chunks.route import Grid, Part, Piece, Point
 from akgpy.chunks.running import Compute, Room, Stores
-from akgpy.chunks.stages import Stage
 from akgpy.chunks.stores import InDask
 from akgpy.errors import AkgError
 from akgpy.ir import pickling
 from akgpy.ir.dtypes import INT64, Array, as_dtype
 from akgpy.ir.graph import Graph
+from akgpy.locks import Lock
 from akgpy.runtime import allocator, cache
 from akgpy.runtime.program import Program
 
@@ -79,7 +78,7 @@ class _Parcel:
     """As a worker has it."""
 
     def __init__(self, content: bytes) -> None:
-        self._content, self._lock = content, threading.Lock()
+        self._content, self._lock = content, Lock()
         self._programs: list[Program] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -143,7 +142,7 @@ class Cluster:
         return dict.fromkeys(owners, 1) or {name: worker["nthreads"] for name, worker in workers.items()}
 
     @contextlib.contextmanager
-    def running(self, stage: Stage, stores: Stores) -> Iterator[Compute]:
+    def running(self, stage: Grid, stores: Stores) -> Iterator[Compute]:
         spread = _Spread(self, stage, stores)
         try:
             yield spread.take
@@ -164,7 +163,7 @@ class _Task(NamedTuple):
 class _Spread:
     """One stage on its way through the cluster. Chunks go by their numbers."""
 
-    def __init__(self, cluster: Cluster, stage: Stage, stores: Stores) -> None:
+    def __init__(self, cluster: Cluster, stage: Grid, stores: Stores) -> None:
         self._cluster, self._client, self._stores = cluster, cluster.client, stores
         self._chunks = [(stage.piece(stage.form_at(point)), point) for point in stage.points()]
         self._uses = Counter(_name(part, point) for piece, point in self._chunks for part in piece.sources)

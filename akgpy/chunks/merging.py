@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from akgpy import ops
+from akgpy.chunks.route import Merging
 from akgpy.ir import dtypes, expr, walk
 from akgpy.ir.affine import Affine, Iter, affine
 from akgpy.ir.expr import Expr
@@ -14,14 +14,6 @@ from akgpy.rewrite.ranks import ranks_of
 
 #: For each reduced axis that is cut, the first point and the number of points of a chunk.
 Spans = Mapping[Iter, tuple[Affine, int]]
-
-
-class Merging(NamedTuple):
-    """``start`` makes states of the first parts, ``merge`` takes the next ones in, and ``finish`` ends."""
-
-    start: Graph
-    merge: Graph  # its inputs are the states, which it updates, and then the parts
-    finish: Graph
 
 
 def can_merge(root: Tensor) -> bool:

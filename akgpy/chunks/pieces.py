@@ -2,72 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import replace
 
 from akgpy.chunks import merging
 from akgpy.chunks.cuts import Cut, Motion, motion_of, moving_axes, operand_motions
+from akgpy.chunks.route import Part, Piece, Share
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Atom, Clamped, Iter, Loaded, Parameter, Quotient, affine
 from akgpy.ir.dtypes import INT64
 from akgpy.ir.expr import Expr, Read
-from akgpy.ir.graph import Graph, Scatter, Tensor, reachable
+from akgpy.ir.graph import Graph, Scatter, Tensor, Window, reachable
 from akgpy.rewrite.mapping import redefined, rewritten
-from akgpy.rewrite.windows import Window, Windows, as_tensor, axis_places
-
-Point = tuple[int, ...]  # a chunk's number along each cut
-Box = tuple[slice, ...]
-
-
-class Part(NamedTuple):
-    """A window of a tensor that outlives the chunk."""
-
-    tensor: Tensor
-    window: Window
-
-    @property
-    def nbytes(self) -> int:
-        return Tensor(self.window.shape, self.tensor.dtype).nbytes
-
-    @property
-    def is_contiguous(self) -> bool:
-        shape = self.window.shape
-        first = next((k for k, size in enumerate(shape) if size > 1), len(shape))
-        return shape[first + 1 :] == self.tensor.shape[first + 1 :]
-
-    def box(self, point: Point) -> Box:
-        starts = (_value(start, point) for start in self.window.origin)
-        return tuple(slice(start, start + size) for start, size in zip(starts, self.window.shape, strict=True))
-
-
-@dataclass(frozen=True, eq=False)
-class Share:
-    """The roots on which the cuts have the same effect."""
-
-    results: tuple[Part, ...]
-    outputs: tuple[int, ...]  # of the piece's graph
-    kept: tuple[int, ...]  # the cuts that move their windows
-    reduced: tuple[int, ...]  # those over which they merge
-    idle: tuple[int, ...]  # the others, along which only the first chunk counts
-    merging: merging.Merging | None
-
-
-@dataclass(frozen=True, eq=False)
-class Piece:
-    graph: Graph  # it takes the windows of ``sources``, and then perhaps the chunk's point
-    sources: tuple[Part, ...]
-    shares: tuple[Share, ...]
-    twice: frozenset[Tensor]  # computed for two windows
-
-    @property
-    def takes_point(self) -> bool:
-        return len(self.graph.inputs) > len(self.sources)
-
-    @cached_property
-    def graphs(self) -> list[Graph]:
-        """Those that merge."""
-        return [graph for share in self.shares for graph in share.merging or ()]
+from akgpy.rewrite.windows import Windows, as_tensor, axis_places
 
 
 def cut_piece(
@@ -204,15 +150,3 @@ def _with_point(graph: Graph, count: int) -> Graph:
 
     graph = rewritten(graph, without_parameters)
     return replace(graph, inputs=(*graph.inputs, point)) if point in reachable(graph.outputs) else graph
-
-
-def _value(index: Affine, point: Point) -> int:
-    def of(atom: Atom) -> int:
-        if isinstance(atom, Clamped):
-            return min(max(_value(atom.value, point), 0), atom.extent - 1)
-        if isinstance(atom, Quotient):
-            return _value(atom.numerator, point) // atom.divisor
-        assert isinstance(atom, Parameter), "a window starts at an expression of parameters"
-        return point[atom.number]
-
-    return index.constant + sum(k * of(atom) for atom, k in index.terms)

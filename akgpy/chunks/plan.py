@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from akgpy import words
+from akgpy.chunks.route import Grid, Leg, Route, aligned
 from akgpy.chunks.search import Goal, Search, Solution
-from akgpy.chunks.stages import Arrival, Costs, Stage, aligned
-from akgpy.ir.graph import Compute, Graph, Tensor
+from akgpy.chunks.stages import Arrival, Costs, Stage
+from akgpy.ir.graph import Compute, Data, Graph, Tensor
 from akgpy.rewrite.mapping import Owners, replaced
 from akgpy.rewrite.ties import in_one_order, sums_that_must_tie
 from akgpy.runtime.executable import Demand
@@ -16,14 +17,20 @@ from akgpy.runtime.executable import Demand
 
 @dataclass(frozen=True)
 class ChunkPlan:
-    graph: Graph  # each of its results is a tensor of its own
+    graph: Graph
     solution: Solution
-    costs: Costs
 
-    def __str__(self) -> str:
+    @property
+    def route(self) -> Route:
         solution = self.solution
-        head = f"peak {words.size(solution.nbytes)}, predicted {words.duration(solution.seconds)}"
-        return "\n".join([head, *(f"stage {k}: {stage}" for k, stage in enumerate(solution.stages))])
+        legs = tuple(
+            Leg(Grid(x.roots, x.extents, x.sizes, {form: x.piece(form) for form in x.forms}), room, held)
+            for x, room, held in solution.placed
+        )
+        constants = {t: t.definition.array for t in self.graph.tensors if isinstance(t.definition, Data)}
+        lines = [f"peak {words.size(solution.nbytes)}, predicted {words.duration(solution.seconds)}"]
+        lines += [f"stage {k}: {stage}" for k, stage in enumerate(solution.stages)]
+        return Route(self.graph, legs, solution.nbytes, constants, "\n".join(lines))
 
 
 class Planner:
@@ -55,7 +62,7 @@ class Planner:
             unsafe = set(_unsafe_updates(attempt.graph, solution.stages)) - deferred
             untied = frozenset(sums_that_must_tie(attempt.graph, _repeated(solution.stages)))
             if not unsafe and not untied:
-                return ChunkPlan(attempt.graph, solution, attempt.search.costs)
+                return ChunkPlan(attempt.graph, solution)
             graph, deferred = self._tied(graph, untied), deferred | unsafe
 
     def smallest(self, goal: Goal) -> int:

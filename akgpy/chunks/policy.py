@@ -4,16 +4,15 @@ import functools
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Protocol
 
 from akgpy import words
 from akgpy.chunks.plan import ChunkPlan, Planner, culprit
 from akgpy.chunks.search import Goal
 from akgpy.chunks.stages import Arrival
-from akgpy.errors import AkgError, OverLimitError
+from akgpy.errors import OverLimitError
 from akgpy.hwmodels.available import available_memory
-from akgpy.hwmodels.quantities import SIZE
+from akgpy.hwmodels.quantities import byte_count
 from akgpy.ir.graph import Graph
 from akgpy.runtime.executable import Demand
 from akgpy.runtime.program import Program
@@ -45,16 +44,7 @@ class Compiler(Protocol):
 
 
 def as_limit(value: object) -> int | None:
-    if value is None:
-        return None
-    try:
-        nbytes = int(value) if isinstance(value, str) and value.strip().isdecimal() else SIZE(value)
-    except ValueError as error:
-        raise AkgError(f"memory_limit: {error}") from None
-    assert isinstance(nbytes, Real)
-    if not 0 <= float(nbytes) < math.inf:
-        raise AkgError(f"memory_limit must be a number of bytes, 0 or more, not {value!r}")
-    return int(float(nbytes))
+    return None if value is None else byte_count(value, "memory_limit")
 
 
 class Policy:

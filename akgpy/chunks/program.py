@@ -1,109 +1,41 @@
-"""The program of a chunk plan, and the choice among a graph's programs at each call."""
+"""A program that runs in chunks."""
 
-import threading
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from akgpy import progress
-from akgpy.chunks.cluster import Cluster, Shipment, worker_bytes
-from akgpy.chunks.plan import ChunkPlan
-from akgpy.chunks.policy import Compiler, Policy
+from akgpy.chunks.route import Route
 from akgpy.chunks.running import Here, Run, Site
-from akgpy.chunks.stages import Arrival
-from akgpy.chunks.stores import InDask, InMemory, OnDevice, Store, is_dense, shared_mapping
-from akgpy.errors import AkgError, OverLimitError
+from akgpy.chunks.stores import InDask, InMemory, OnDevice, Store, is_dense
+from akgpy.errors import AkgError
 from akgpy.ir.graph import Graph, Tensor
 from akgpy.runtime import allocator
 from akgpy.runtime.arguments import accepted, as_array, cuda_ordinal, is_dask, require_fit
-from akgpy.runtime.executable import Demand
 from akgpy.runtime.gpu.callers import caller_of
 from akgpy.runtime.gpu.program import DeviceProgram
 from akgpy.runtime.gpu.tensors import device_tensor, sharing
 from akgpy.runtime.program import Kernel, Program
 from akgpy.runtime.simulator import Counts
 
-_Brought = tuple[tuple[int, Arrival], ...]  # by the arguments' positions
-
-
-class Chooser:
-    """Gives a graph's program for arrays in memory, and others for arguments that must come in by windows."""
-
-    def __init__(self, graph: Graph, whole: Demand, compiler: Compiler, limit: int | None, client: Any) -> None:
-        self.policy = Policy(graph, whole, compiler, limit, None if client is None else worker_bytes(client))
-        self.client, self._lock = client, threading.Lock()
-        self._streaming: dict[_Brought, Program | None] = {}
-
-    def program(self, whole: Callable[[], Program]) -> Program:
-        plan = self.policy.plan({})
-        program = whole() if plan is None else ChunkedProgram(plan, self, ())
-        program._detour = self.detour
-        return program
-
-    def detour(self, program: Program, arguments: Sequence[Any]) -> Program | None:
-        """Files, and arrays that need a copy, stay with the program while there is room for them."""
-        odd = {
-            k: x for k, x in enumerate(arguments) if is_dask(x) or (isinstance(x, np.ndarray) and _is_odd(x))
-        }
-        if not odd:
-            return None
-        is_whole = not isinstance(program, ChunkedProgram)
-        mapped = {k for k, x in odd.items() if not is_dask(x) and shared_mapping(x) is not None}
-        loose = {k for k, x in odd.items() if is_dask(x) or not is_dense(x)}
-        if is_whole and not any(map(is_dask, odd.values())):
-            counted = mapped if self.policy.limit is None else odd
-            if self.policy.fits(sum(odd[k].nbytes for k in counted)):
-                return None
-        elif self.policy.has_room(program.peak_bytes + sum(odd[k].nbytes for k in mapped)):
-            mapped = set()
-        return self._bringing(
-            tuple((k, _arrival(odd[k], is_streamed=k in mapped)) for k in sorted(mapped | loose)),
-            tuple((k, _arrival(odd[k], is_streamed=False)) for k in sorted(loose)),
-        )
-
-    def _bringing(self, wanted: _Brought, needed: _Brought) -> Program | None:
-        """A file that cannot be taken by windows is left to the system, which pages it as it needs to."""
-        with self._lock:
-            for brought in dict.fromkeys((wanted, needed)):
-                if brought and brought not in self._streaming:
-                    try:
-                        plan = self.policy.plan(dict(brought))
-                    except OverLimitError:
-                        if brought == needed:
-                            raise
-                        plan = None
-                    self._streaming[brought] = ChunkedProgram(plan, self, dict(brought)) if plan else None
-                if found := self._streaming.get(brought):
-                    return found
-        return None
-
-
-def _arrival(array: Any, *, is_streamed: bool) -> Arrival:
-    return Arrival(blocks=array.chunksize) if is_dask(array) else Arrival(array.strides if is_streamed else ())
-
-
-def _is_odd(array: np.ndarray[Any, Any]) -> bool:
-    return not is_dense(array) or (array.base is not None and shared_mapping(array) is not None)
-
 
 class ChunkedProgram(Program):
     """``kernels`` are those of its pieces. ``str(program)`` lists the stages."""
 
-    def __init__(self, plan: ChunkPlan, chooser: Chooser, brought: Collection[int]) -> None:
-        self._declare(chooser.policy.graph)
-        self._plan, self._brought, compiler = plan, brought, chooser.policy.compiler
-        pieces = [piece for stage in plan.solution.stages for piece in stage.pieces]
-        with progress.shown(self._graph.name):
-            own = _compiled([piece.graph for piece in pieces], compiler)
-            self._programs = own | _compiled(
-                [x for piece in pieces for x in piece.graphs], compiler.for_merging
-            )
-        self._pieces = list(dict.fromkeys(own.values()))
-        self._is_on_device = chooser.client is None and any(isinstance(x, DeviceProgram) for x in self._pieces)
-        self._site: Site = (
-            Here(own) if chooser.client is None else Cluster(chooser.client, Shipment(own, compiler))
-        )
+    def __init__(
+        self,
+        graph: Graph,
+        route: Route,
+        programs: Mapping[Graph, Program],
+        brought: Collection[int] = (),
+        cluster: Site | None = None,
+    ) -> None:
+        """The route has room for the windows of the arguments at the positions ``brought``."""
+        self._declare(graph)
+        self._route, self._programs, self._brought = route, programs, brought
+        self._pieces = list(dict.fromkeys(programs[piece.graph] for piece in route.pieces))
+        self._is_on_device = cluster is None and any(isinstance(x, DeviceProgram) for x in self._pieces)
+        self._site = cluster or Here(programs)
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -111,7 +43,7 @@ class ChunkedProgram(Program):
 
     @property
     def peak_bytes(self) -> int:
-        return self._plan.solution.nbytes
+        return self._route.nbytes
 
     @property
     def counts(self) -> tuple[tuple[Counts, ...], ...]:
@@ -127,21 +59,22 @@ class ChunkedProgram(Program):
         named = dict(zip(self._names, (*inputs, *destinations), strict=False))
         tensors, written = graph.inputs + graph.outputs, [*self._written, *range(count, len(self._names))]
         given = [
-            self._taken(x, tensor, name, written=k in written)
+            self._taken(x, tensor, name, written=k in written, is_brought=k in self._brought)
             for k, ((name, x), tensor) in enumerate(zip(named.items(), tensors, strict=False))
         ]
         given += self._empty(graph.outputs[len(destinations) :], named)
-        tangled = self._tangled(given, written)
-        arrays = [self._copy(x, tensors[k], named) if k in tangled else x for k, x in enumerate(given)]
-        Run(self._plan, self._programs, self._site, [*map(self._store, range(len(arrays)), arrays)]).run()
-        for k in sorted(tangled):
+        loose = (k for k, x in enumerate(given) if isinstance(x, np.ndarray) and not is_dense(x))
+        copied = self._tangled(given, written).union(k for k in loose if k not in self._brought)
+        arrays = [self._copy(x, tensors[k], named) if k in copied else x for k, x in enumerate(given)]
+        Run(self._route, self._programs, self._site, [*map(self._store, range(len(arrays)), arrays)]).run()
+        for k in sorted(copied.intersection(written)):
             given[k][...] = arrays[k]
         return tuple(
             as_array(x, "out") if cuda_ordinal(x) is None else x for x in destinations or given[count:]
         )
 
-    def _taken(self, value: Any, wanted: Tensor, name: str, *, written: bool) -> Any:
-        if is_dask(value):
+    def _taken(self, value: Any, wanted: Tensor, name: str, *, written: bool, is_brought: bool) -> Any:
+        if is_brought and is_dask(value):
             if written:
                 raise AkgError(f"{name}: the program writes into it, but it is a Dask array; pass an np.memmap")
             as_array(value._meta, name)  # refuses blocks that have masks, or are no arrays
@@ -162,7 +95,8 @@ class ChunkedProgram(Program):
             return [caller.empty(t.shape, t.dtype) for t in tensors]
 
     def _copy(self, array: Any, tensor: Tensor, arguments: dict[str, Any]) -> Any:
-        (copy,) = [np.empty_like(array)] if isinstance(array, np.ndarray) else self._empty([tensor], arguments)
+        is_here = isinstance(array, np.ndarray)
+        (copy,) = [np.empty(tensor.shape, tensor.dtype)] if is_here else self._empty([tensor], arguments)
         copy[...] = array
         return copy
 
@@ -181,11 +115,4 @@ class ChunkedProgram(Program):
         return InDask(array) if is_dask(array) else OnDevice(array, self._names[position])
 
     def __str__(self) -> str:
-        return f"{self._graph.name} in chunks: {self._plan}"
-
-
-def _compiled(graphs: Sequence[Graph], compiler: Compiler) -> dict[Graph, Program]:
-    """Graphs that are alike share a program."""
-    texts = {graph: str(graph) for graph in graphs}
-    programs = {text: compiler.program(graph) for text, graph in {t: g for g, t in texts.items()}.items()}
-    return {graph: programs[text] for graph, text in texts.items()}
+        return f"{self._graph.name} in chunks: {self._route.summary}"

@@ -8,12 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from akgpy import progress
-from akgpy.chunks.pieces import Piece, Point, Share
-from akgpy.chunks.plan import ChunkPlan
-from akgpy.chunks.stages import Stage, aligned
-from akgpy.chunks.stores import InMemory, Store
+from akgpy.chunks.route import Grid, Piece, Point, Route, Share, aligned
+from akgpy.chunks.stores import InMemory, Store, Writable
 from akgpy.ir.dtypes import INT64, Array, DType, as_dtype
-from akgpy.ir.graph import Check, Data, Graph, Shape, Tensor
+from akgpy.ir.graph import Check, Graph, Shape, Tensor
 from akgpy.runtime import allocator
 from akgpy.runtime.program import Program, failure
 
@@ -49,7 +47,7 @@ Compute = Callable[[Piece, Point, Sequence[Array], Room], None]
 class Site(Protocol):
     """Where pieces run."""
 
-    def running(self, stage: Stage, stores: Stores) -> contextlib.AbstractContextManager[Compute]: ...
+    def running(self, stage: Grid, stores: Stores) -> contextlib.AbstractContextManager[Compute]: ...
 
 
 class Here:
@@ -57,7 +55,7 @@ class Here:
         self._programs = programs
 
     @contextlib.contextmanager
-    def running(self, stage: Stage, stores: Stores) -> Iterator[Compute]:
+    def running(self, stage: Grid, stores: Stores) -> Iterator[Compute]:
         def compute(piece: Piece, point: Point, outputs: Sequence[Array], room: Room) -> None:
             room = room.beyond()
             inputs: list[Any] = [
@@ -76,21 +74,21 @@ class Run:
     """One call. ``arguments`` has the inputs and then the outputs."""
 
     def __init__(
-        self, plan: ChunkPlan, programs: Mapping[Graph, Program], site: Site, arguments: Sequence[Store]
+        self, route: Route, programs: Mapping[Graph, Program], site: Site, arguments: Sequence[Store]
     ) -> None:
-        graph, solution = plan.graph, plan.solution
-        self._plan, self._programs, self._site, self._arguments = plan, programs, site, arguments
-        self._block = allocator.empty((solution.nbytes,), as_dtype("uint8"))
-        constants = {t: t.definition.array for t in graph.tensors if isinstance(t.definition, Data)}
-        self._stores: dict[Tensor, Store] = {t: InMemory(x) for t, x in constants.items()}
+        graph = route.graph
+        self._route, self._programs, self._site, self._arguments = route, programs, site, arguments
+        self._block = allocator.empty((route.nbytes,), as_dtype("uint8"))
+        self._updated = {new: old for old, new in graph.updates}
+        self._stores: dict[Tensor, Store] = {t: InMemory(x) for t, x in route.constants.items()}
         self._stores |= dict(zip((*graph.inputs, *graph.outputs), arguments, strict=True))
         self._stores |= {new: self._stores[old] for old, new in graph.updates}
 
     def run(self) -> None:
-        solution, done = self._plan.solution, 0
-        total = sum(stage.count for stage in solution.stages)
-        with progress.shown(self._plan.graph.name):
-            for stage, nbytes, offsets in solution.placed:
+        route, done = self._route, 0
+        total = sum(leg.grid.count for leg in route.legs)
+        with progress.shown(route.graph.name):
+            for stage, nbytes, offsets in route.legs:
                 held = {t: Room(self._block, offset).take(t.shape, t.dtype) for t, offset in offsets.items()}
                 self._stores |= {tensor: InMemory(array) for tensor, array in held.items()}
                 with self._site.running(stage, self._stores) as compute:
@@ -100,11 +98,11 @@ class Run:
                         done += 1
                         for store in self._arguments:
                             store.release()
-                for check in (check for check in self._plan.graph.checks if check.witness in stage.roots):
+                for check in (check for check in route.graph.checks if check.witness in stage.roots):
                     if (value := int(held[check.witness])) != Check.PASSED:
                         raise failure(check, value)
 
-    def _chunk(self, stage: Stage, point: Point, compute: Compute, states: Room) -> None:
+    def _chunk(self, stage: Grid, point: Point, compute: Compute, states: Room) -> None:
         """The room starts with the states, which are laid out for the first chunk, as that is the largest."""
         piece, first = stage.piece(stage.form_at(point)), stage.piece(stage.forms[0])
         room = states.beyond(sum(map(stage.all_state_bytes, first.shares)))
@@ -129,7 +127,7 @@ class Run:
                     self._programs[share.merging.finish]._run_in(room.rest, state, own)
             for part, array in zip(share.results, own, strict=True) if is_final else ():
                 if room.holds(array):
-                    self._stores[part.tensor].write(part.box(point), array)
+                    self._target(part.tensor).write(part.box(point), array)
             states = states.beyond(stage.all_state_bytes(largest))
 
     def _results(self, piece: Piece, share: Share, point: Point, room: Room) -> list[Array]:
@@ -137,7 +135,12 @@ class Run:
         is_idle = any(point[k] for k in share.idle) and not share.merging
         found = []
         for part in share.results:
-            is_free = not is_idle and not self._plan.costs.overwrites(piece, part)
-            place = self._stores[part.tensor].place(part.box(point)) if is_free else None
+            is_free = not is_idle and not piece.overwrites(part, self._updated)
+            place = self._target(part.tensor).place(part.box(point)) if is_free else None
             found.append(room.take(part.window.shape, part.tensor.dtype) if place is None else place)
         return found
+
+    def _target(self, tensor: Tensor) -> Writable:
+        store = self._stores[tensor]
+        assert isinstance(store, Writable), "a call refuses destinations that can only be read"
+        return store

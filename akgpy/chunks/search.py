@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 from akgpy.chunks.cuts import Cut, find_cuts, load
 from akgpy.chunks.merging import fewest_points
-from akgpy.chunks.stages import Costs, Price, Stage, aligned
+from akgpy.chunks.route import aligned
+from akgpy.chunks.stages import Costs, Price, Stage
 from akgpy.ir import walk
 from akgpy.ir.expr import Read
 from akgpy.ir.graph import Compute, Scatter, Tensor

@@ -1,27 +1,22 @@
 """A stage: its grid of chunks, and the memory and the time that running them takes."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from akgpy.chunks.cuts import Cut
-from akgpy.chunks.pieces import Part, Piece, Point, Share, cut_piece
-from akgpy.fusion.memory import ALIGNMENT
+from akgpy.chunks.pieces import cut_piece
+from akgpy.chunks.route import Form, Grid, Part, Piece, aligned
 from akgpy.ir.affine import Affine, Parameter, affine
 from akgpy.ir.graph import Graph, Shape, Tensor
 from akgpy.runtime.executable import Demand
-from akgpy.tiling.problem import round_up
 
 _CHUNK_SECONDS = 60e-6  # of Python; on a cluster they pass while other chunks run
 _COPY_RATE, _NETWORK_RATE = 5e9, 0.5e9  # estimates, in bytes per second
 _PAGES = 1 << 16  # bytes of a file that the system maps around each that is touched
 _STAGE_LATENCY = 5e-3  # on a cluster
 _USUAL_WORKERS = 16  # a plan does not follow the cluster's size, so that the bits do not either
-
-Form = tuple[bool, ...]  # along each cut, whether a chunk is the shorter last one
 
 
 class Arrival(NamedTuple):
@@ -72,10 +67,6 @@ class Costs:
         arrival = self.brought.get(part.tensor)
         return (self.buffer_bytes(part) + (arrival.fetched_bytes(part) if arrival else 0)) / _COPY_RATE
 
-    def overwrites(self, piece: Piece, result: Part) -> bool:
-        """Whether the result must wait until the piece has read what it replaces."""
-        return any(part.tensor is self.updated.get(result.tensor) for part in piece.sources)
-
 
 class Price(NamedTuple):
     nbytes: int
@@ -84,66 +75,26 @@ class Price(NamedTuple):
     longest: float  # seconds of one chunk
 
 
-def aligned(nbytes: int) -> int:
-    return round_up(nbytes, ALIGNMENT)
-
-
-class Stage:
-    """Chunks run in row-major order. The cuts that something is reduced along come last, so few states wait."""
+class Stage(Grid):
+    """The cuts that something is reduced along come last, so few states wait. Pieces are made on demand."""
 
     def __init__(
         self, roots: Sequence[Tensor], inside: Sequence[Tensor], sizes: Sequence[tuple[Cut, int]], name: str
     ) -> None:
         real = sorted((x for x in sizes if x[1] < x[0].extent), key=lambda x: sum(map(x[0].reduces, roots)))
-        self.roots, self.inside, self.name = tuple(roots), inside, name
-        self.cuts, self.sizes = tuple(cut for cut, _ in real), tuple(size for _, size in real)
-        self.counts = tuple(-(-cut.extent // size) for cut, size in real)
-        self._pieces: dict[Form, Piece] = {}
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.counts)
-
-    @cached_property
-    def forms(self) -> list[Form]:
-        """That of the first chunk comes first."""
-        uneven = (bool(cut.extent % size) for cut, size in zip(self.cuts, self.sizes, strict=True))
-        return list(itertools.product(*((False, True) if rest else (False,) for rest in uneven)))
-
-    def points(self) -> Iterator[Point]:
-        return itertools.product(*map(range, self.counts))
-
-    def form_at(self, point: Point) -> Form:
-        return tuple(
-            (k + 1) * size > cut.extent for k, cut, size in zip(point, self.cuts, self.sizes, strict=True)
-        )
+        self.inside, self.name, self.cuts = inside, name, tuple(cut for cut, _ in real)
+        super().__init__(tuple(roots), tuple(x.extent for x in self.cuts), tuple(size for _, size in real), {})
 
     def piece(self, form: Form) -> Piece:
-        if form not in self._pieces:
+        if form not in self.known:
             spans: dict[Cut, tuple[Affine, int]] = {}
             for number, (cut, size, is_last) in enumerate(zip(self.cuts, self.sizes, form, strict=True)):
                 whole, rest = divmod(cut.extent, size)
                 spans[cut] = (
                     (affine(whole * size), rest) if is_last else (affine(Parameter(number, whole)) * size, size)
                 )
-            self._pieces[form] = cut_piece(self.roots, self.inside, spans, self.name)
-        return self._pieces[form]
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return [*map(self.piece, self.forms)]
-
-    def waiting(self, share: Share) -> list[int]:
-        """The cuts along which each chunk has states of its own, since they turn while those are unfinished."""
-        return [k for k in share.kept if k > share.reduced[0]]
-
-    def state_bytes(self, share: Share) -> int:
-        """Of one set of states."""
-        return sum(aligned(t.nbytes) for t in share.merging.finish.inputs) if share.merging else 0
-
-    def all_state_bytes(self, share: Share) -> int:
-        sets = math.prod(self.counts[k] for k in self.waiting(share)) if share.merging else 0
-        return sets * self.state_bytes(share)
+            self.known[form] = cut_piece(self.roots, self.inside, spans, self.name)
+        return self.known[form]
 
     def price(self, costs: Costs, *, roughly: bool = False) -> Price:
         """``roughly`` takes all chunks to be like the first."""
@@ -174,7 +125,7 @@ def _room(piece: Piece, costs: Costs) -> int:
     nbytes = sum(map(costs.buffer_bytes, piece.sources))
     for share in piece.shares:
         for part in share.results:
-            is_buffered = costs.overwrites(piece, part) or (share.idle and not share.merging)
+            is_buffered = piece.overwrites(part, costs.updated) or (share.idle and not share.merging)
             nbytes += max(costs.buffer_bytes(part), aligned(part.nbytes) if is_buffered else 0)
         nbytes += sum(aligned(outputs[k].nbytes) for k in share.outputs) if share.merging else 0
     if costs.is_remote:  # results arrive in arrays of their own

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from akgpy.chunks.pieces import Box
+from akgpy.chunks.route import Box
 from akgpy.ir import dtypes
 from akgpy.ir.dtypes import Array
 from akgpy.runtime.arguments import is_addressable
@@ -22,18 +22,20 @@ class Store(ABC):
     def read(self, box: Box, buffer: Buffer) -> Any:
         """The window, as a program takes it without a copy."""
 
-    def place(self, box: Box) -> Array | None:
-        """The window itself, if a program can write straight into it."""
-        return None
-
-    def write(self, box: Box, values: Array) -> None:
-        raise NotImplementedError
-
     def release(self) -> None:  # noqa: B027
         """Gives back the memory that the latest windows took."""
 
 
-class InMemory(Store):
+class Writable(Store):
+    @abstractmethod
+    def write(self, box: Box, values: Array) -> None: ...
+
+    def place(self, box: Box) -> Array | None:
+        """The window itself, if a program can write straight into it."""
+        return None
+
+
+class InMemory(Writable):
     def __init__(self, array: Array, *, releases: bool = False) -> None:
         self._array, self._mapping = array, shared_mapping(array) if releases else None
 
@@ -79,7 +81,7 @@ class InDask(Store):
         return dense
 
 
-class OnDevice(Store):
+class OnDevice(Writable):
     """A tensor of PyTorch's or CuPy's. Results reach it by way of main memory, where the states are."""
 
     def __init__(self, tensor: Any, name: str) -> None:

@@ -8,7 +8,7 @@ import click
 
 import akgpy
 
-_NAMES = ["build", "explain", "hw", "run", "sweep", "tile", "tune"]
+_NAMES = ["build", "cache", "explain", "hw", "run", "sweep", "tile", "tune"]
 
 
 class _Commands(click.Group):

@@ -5,10 +5,12 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import akgpy
+from akgpy.artefacts.saving import program_bytes
 from akgpy.errors import AkgError
 from akgpy.hwmodels import Hardware
 from akgpy.ir.checking import allowance
@@ -28,14 +30,15 @@ _PLACES, _AT_EACH_END = 2**14, 2**10
 
 
 def bundle(
-    graph: Graph, chip: Hardware, *, has_reference: bool = True
+    graph: Graph, chip: Hardware, *, has_reference: bool = True, **options: Any
 ) -> tuple[DeviceProgram, dict[str, bytes]]:
     """The program, and the files of its bundle."""
     if not runs_cuda(machine(chip)):
         raise AkgError(f"a bundle is for a GPU, and {chip.name} is none; name one, such as a100")
-    if not isinstance(program := akgpy.compile(graph, hardware=chip), DeviceProgram):
+    if not isinstance(program := akgpy.compile(graph, hardware=chip, **options), DeviceProgram):
         raise AkgError(f"a bundle holds one program, and {graph.name} fits {chip.name} only in chunks")
-    return program, bundles.bundle_files(program, chip.name, _reference(graph) if has_reference else None)
+    files = bundles.bundle_files(program, chip.name, _reference(graph) if has_reference else None)
+    return program, files | {bundles.PROGRAM: program_bytes(program)}
 
 
 def _reference(graph: Graph) -> Reference:

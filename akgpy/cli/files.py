@@ -35,6 +35,13 @@ extents_option = click.option(
     metavar="[NAME=]N,...",
     help="Values for the inputs' open extents: one for all, one for each in order, or an ONNX model's by name.",
 )
+threads_option = click.option(
+    "--threads", type=click.IntRange(min=1), metavar="N", help="Use N threads, not all cores."
+)
+memory_limit_option = click.option(
+    "--memory-limit", metavar="SIZE", help="Bound the temporaries, as in '100 MiB'."
+)
+database_option = click.option("--database", metavar="FILE", help="Use the plans that akgpy tune has found.")
 rewrite_option = click.option(
     "--rewrite",
     type=click.Choice(["none", "basic", "search"]),

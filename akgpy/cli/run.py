@@ -13,7 +13,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from akgpy import hwmodels
 from akgpy.chunks.policy import as_limit
-from akgpy.cli.files import Extents, extents_option, rewrite_option
+from akgpy.cli.files import (
+    Extents,
+    database_option,
+    extents_option,
+    memory_limit_option,
+    rewrite_option,
+    threads_option,
+)
 from akgpy.cli.output import BAD_INPUT, console, json_option, print_json, reports_errors, text
 from akgpy.cli.trial import Report, Settings, try_file
 from akgpy.errors import AkgError
@@ -28,9 +35,9 @@ _EXIT_CODES = {"ran": 0, "right": 0, "wrong": 1, "refused": BAD_INPUT, "failed":
 @click.option("--check", is_flag=True, help="Compare the results with the interpreter's, in float64.")
 @click.option("--hardware", default="host", metavar="NAME_OR_FILE", help="Tile for this, not the host.")
 @click.option("--simulate", is_flag=True, help="Run a GPU's or NPU's program on the CPU, untimed.")
-@click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Use N threads, not all cores.")
-@click.option("--memory-limit", metavar="SIZE", help="Bound the temporaries, as in '100 MiB'.")
-@click.option("--database", metavar="FILE", help="Use the plans that akgpy tune has found.")
+@threads_option
+@memory_limit_option
+@database_option
 @extents_option
 @rewrite_option
 @json_option

@@ -10,7 +10,8 @@ import tvm
 from tvm import tirx
 
 from akgpy.codegen.builder import Tir, integer
-from akgpy.codegen.module import Entry, RoutineKey, build, emit_routines, routine_names
+from akgpy.codegen.llvm import build
+from akgpy.codegen.module import Entry, RoutineKey, emit_routines, routine_names
 from akgpy.codegen.target import Processor
 from akgpy.ir.dtypes import as_dtype
 from akgpy.ir.graph import Check

@@ -6,9 +6,6 @@ rest. It returns 0, or the number of a failed check plus one, having put its wit
 """
 
 import functools
-import os
-import re
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -17,29 +14,22 @@ from tvm import tirx
 
 from akgpy.codegen.builder import Builder, Tir, all_of, flat_buffer, integer
 from akgpy.codegen.integers import Integers
+from akgpy.codegen.llvm import NO_ENTRY
 from akgpy.codegen.loops import emit_loops
 from akgpy.codegen.routines import emit_routine
 from akgpy.codegen.target import Processor
 from akgpy.ir.dtypes import INT64
 from akgpy.ir.graph import Check
-from akgpy.schedule.launches import Call, Launch, Location, Schedule
+from akgpy.schedule.launches import Call, Launch, Schedule
+from akgpy.schedule.locations import Location
 from akgpy.schedule.passes import Routine
 
 _DATA_FIELD = 1  # of a DLTensor, as tvm_struct_get numbers them
 _READING_BYTES = 16  # a timespec
 _FEWEST_IN_PARTS = 8  # routines; fewer do not repay starting a process
 _FEWEST_PER_PART = 3  # a module of its own costs as much as a small routine
-_NO_ENTRY = "akgpy.no_entry"  # marks a module whose functions are all called as C functions
-_DEBUG_LINE = re.compile(r"^(\.Ltmp\d+:|\t\.(loc|file|cfi_\w+)\b.*)\n", re.MULTILINE)
 
 RoutineKey = tuple[Routine, int]  # with the number of its slice's coordinates
-
-#: TVM sets LLVM's options for the whole process while it generates code.
-LLVM_LOCK = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
-    )
 
 
 def emit_module(schedule: Schedule, processor: Processor, *, timed: bool = False) -> tvm.IRModule:
@@ -67,7 +57,7 @@ def emit_parts(
 
     def library(keys: Iterable[RoutineKey]) -> tvm.IRModule:
         functions = {name: f.with_attr("global_symbol", _exported(name)) for name, f in routines(keys).items()}
-        return tvm.IRModule(functions, attrs={_NO_ENTRY: 1})
+        return tvm.IRModule(functions, attrs={NO_ENTRY: 1})
 
     if count == 1:
         return [lambda: tvm.IRModule(routines(names) | entries())]
@@ -98,29 +88,6 @@ def _used(calls: Iterable[Call], slice_rank: int) -> Iterator[RoutineKey]:
             yield call.routine, slice_rank
         else:
             yield from _used((inner for step in call.routine.steps for inner in step.calls), call.routine.rank)
-
-
-def build(
-    module: tvm.IRModule, processor: Processor, *, optimised: bool = True, more_passes: Sequence[Tir] = ()
-) -> tvm.runtime.Module:
-    """TVM's usual passes rewrite float arithmetic, and nothing here needs them: only the entry is lowered."""
-    target = processor.tvm_target(optimised=optimised)
-    passes = [
-        tirx.transform.BindTarget(target),
-        *([] if _NO_ENTRY in module.attrs else [tirx.transform.MakePackedAPI()]),
-        *more_passes,
-        tirx.transform.LowerTVMBuiltin(),
-    ]
-    with LLVM_LOCK:
-        return tvm.get_global_func("target.build.llvm")(tvm.ir.transform.Sequential(passes)(module), target)
-
-
-def assembly(module: tvm.IRModule, processor: Processor) -> str:
-    """The machine code as text, without its debugging information."""
-    code = build(module, processor)
-    with LLVM_LOCK:
-        text = str(code.inspect_source("asm"))
-    return _DEBUG_LINE.sub("", text.partition("\t.section\t.debug")[0])
 
 
 class Entry:

@@ -13,7 +13,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from akgpy.codegen import module, target
+from akgpy.codegen import llvm, target
 from akgpy.codegen.builder import Builder, Tir, floor_divide, integer
 from akgpy.ir.affine import Affine, Iter, Quotient
 from akgpy.ir.dtypes import INT64
@@ -31,7 +31,7 @@ def emit_core(code: CoreCode) -> tvm.IRModule:
 
 
 def build_core(code: CoreCode) -> Callable[..., Any]:
-    entry: Callable[..., Any] = module.build(emit_core(code), target.host_processor(), optimised=False)["main"]
+    entry: Callable[..., Any] = llvm.build(emit_core(code), target.host_processor(), optimised=False)["main"]
     return entry
 
 

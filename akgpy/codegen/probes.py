@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import tvm
 from tvm import tirx
 
-from akgpy.codegen import module, target
+from akgpy.codegen import llvm, target
 from akgpy.codegen.builder import Builder, Tir, integer, intrinsic, type_name
 from akgpy.ir.dtypes import FLOAT32, INT64
 
@@ -95,5 +95,5 @@ def _compiled(build: Builder, parameters: Sequence[Tir], result: Tir | None = No
     build.emit(tirx.Return(integer(0) if result is None else result))
     function = tirx.PrimFunc(list(parameters), build.finish(), ret_type=tvm.ir.PrimType("int64"))
     code = tvm.IRModule({"main": function.with_attr("global_symbol", "main")})
-    probe: Probe = module.build(code, target.host_processor())["main"]
+    probe: Probe = llvm.build(code, target.host_processor())["main"]
     return probe

@@ -11,6 +11,7 @@ from akgpy.errors import AkgError
 from akgpy.frontends import composite
 from akgpy.frontends.composite.description import located
 from akgpy.ir.graph import Graph, OpenGraph
+from akgpy.writing import as_path
 
 if TYPE_CHECKING:
     from akgpy.frontends.onnx.model import Model
@@ -19,6 +20,7 @@ MAX_JSON_BYTES = 8 * 2**20
 MAX_ONNX_BYTES = 2**31 - 1  # protobuf's limit
 
 _ONNX_START = b"\x08"  # the tag of ir_version, which every model has; no text starts so
+_ZIP_START = b"PK\x03\x04"
 _LFS_START = b"version https://git-lfs"
 
 
@@ -27,13 +29,11 @@ def load(path: str | os.PathLike[str], *, extents: Mapping[str, int] | None = No
 
     It is an ``OpenGraph`` if it leaves extents to its arguments. ``extents`` fixes named ones of a model.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise AkgError(f"load takes the path of a file, not a {type(path).__name__}")
     if not isinstance(extents, Mapping | None):
         raise AkgError(
             f"extents maps names to numbers, as in {{'batch': 8}}; it is not a {type(extents).__name__}"
         )
-    name = os.fsdecode(path)
+    name = as_path(path, "load")
     content = _read(name)
     if content.startswith(_ONNX_START):
         model = _model(content, name)
@@ -68,6 +68,8 @@ def _read(path: str) -> bytes:
                     raise AkgError(f"{path}: an ONNX file cannot exceed 2 GiB; save it with external data")
     except (OSError, ValueError) as error:
         raise AkgError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
+    if content.startswith(_ZIP_START):
+        raise AkgError(f"{path}: this is a zip archive; if it is a saved program, akgpy.load_program opens it")
     if content.startswith(_LFS_START):
         raise AkgError(f"{path}: this is only Git LFS's pointer to the file; fetch that with: git lfs pull")
     return bytes(content)

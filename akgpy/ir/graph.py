@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from akgpy.errors import AkgError
 from akgpy.ir import expr, walk
@@ -174,6 +175,18 @@ class OpenGraph:
     bind: Callable[[Sequence[Shape]], Graph] = field(repr=False)
     example: Graph  # bound to some extents that fit
     names: tuple[tuple[str | None, ...], ...] | None = None  # per axis; open axes of one name have one extent
+
+
+class Window(NamedTuple):
+    origin: tuple[Affine, ...]
+    shape: Shape
+
+    @property
+    def points(self) -> tuple[Affine, ...]:
+        """Its subscripts, over iterators of its own shape."""
+        return tuple(
+            start + affine(axis) for start, axis in zip(self.origin, iterators(self.shape), strict=True)
+        )
 
 
 def iterators(extents: Iterable[int], first: int = 0) -> tuple[Iter, ...]:

@@ -7,11 +7,11 @@ put in (``restricted``). Nothing is assumed of a value whose graph was not compa
 """
 
 import logging
-import threading
 from collections.abc import Callable
 
 from akgpy.errors import AkgError, OverLimitError
 from akgpy.ir.graph import Graph
+from akgpy.locks import Lock
 from akgpy.poly.bounds import check_bounds
 from akgpy.ranges.lifting import lifted
 from akgpy.ranges.outline import Outline
@@ -45,8 +45,13 @@ class Family:
         self._members: dict[tuple[int, ...], Program] = {}
         self._exact_members: dict[tuple[int, ...], Program] = {}
         self._ranges: list[tuple[Unknowns, Program]] = []  # the newest first
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self.compilations = 0
+
+    @property
+    def members(self) -> list[Program]:
+        """One program for each set of values that it remembers."""
+        return [*(self._exact_members | self._members).values()]
 
     def program(self, values: Values, *, exact: bool = False) -> Program:
         """A program for inputs that are shaped as those of ``build(values)``, and if ``exact``, no others."""

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from akgpy.errors import AkgError
-from akgpy.ir.dtypes import Array
 from akgpy.ir.graph import Graph, OpenGraph, Shape
+from akgpy.ranges.dispatch import ByShapes
 from akgpy.ranges.family import Family, Limits, Values
-from akgpy.runtime.arguments import is_dask, shape_of
-from akgpy.runtime.program import Kernel, Program, remembered
-from akgpy.runtime.simulator import Counts
+from akgpy.runtime.arguments import is_dask
+from akgpy.runtime.program import Program, remembered
 
 
-class OpenProgram(Program):
+class OpenProgram(ByShapes):
     """``kernels`` and ``peak_bytes`` are those of the latest call, and before any call those of an example.
 
     Most programs meet one set of extents only. So unless ``ranges`` are stated, the first gets its own code.
@@ -38,36 +37,22 @@ class OpenProgram(Program):
         self._compile, self._bound = compile_graph, dict[tuple[Shape, ...], Program]()
 
     @cached_property
-    def _latest(self) -> Program:
+    def _example(self) -> Program:
         return self._compile(self._graph)
-
-    @property
-    def kernels(self) -> tuple[Kernel, ...]:
-        return self._latest.kernels
-
-    @property
-    def peak_bytes(self) -> int:
-        return self._latest.peak_bytes
-
-    @property
-    def counts(self) -> tuple[tuple[Counts, ...], ...]:
-        return self._latest.counts
 
     @property
     def compilations(self) -> int:
         """How many programs its calls have needed."""
         return self._family.compilations
 
-    def __call__(self, *inputs: Any, out: Any = None) -> tuple[Array, ...]:
-        if len(inputs) != len(self._axes):
-            inputs = self._completed(inputs)
-        shapes = tuple([shape_of(x, f"argument {k}") for k, x in enumerate(inputs)])
+    @property
+    def members(self) -> list[Program]:
+        return self._family.members or [self._example]
+
+    def _member(self, shapes: tuple[Shape, ...], inputs: Sequence[Any]) -> Program:
         if any(isinstance(x, np.memmap) or is_dask(x) for x in inputs):  # only chunks take these by windows
-            program = self._family.program(self._values(shapes), exact=True)
-        else:
-            program = remembered(self._bound, shapes, lambda: self._family.program(self._values(shapes)))
-        self._latest = program
-        return program(*inputs, out=out)
+            return self._family.program(self._values(shapes), exact=True)
+        return remembered(self._bound, shapes, lambda: self._family.program(self._values(shapes)))
 
     def _built(self, values: Values) -> Graph:
         return self._open.bind(

@@ -20,6 +20,7 @@ class Restricted(Program):
     def __init__(self, whole: Program, graph: Graph, extras: Sequence[Array]) -> None:
         super().__init__(_interface(graph), whole._constants, lambda _: whole._dense, dense_only=True)
         self._kept, self._arenas, self._supplied = whole._kept, whole._arenas, whole._supplied
+        self.whole, self.extras = whole, extras
         self._symbols, self._extras = extras[0].tolist(), [*map(whole._dense.executable.export, extras)]
 
     def _run(self, compilation: Compilation, arrays: list[Any], inputs: Sequence[Array]) -> None:

@@ -10,28 +10,14 @@ import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from akgpy import ops
 from akgpy.ir import expr, walk
 from akgpy.ir.affine import Affine, Clamped, Iter, Loaded, Parameter, affine
 from akgpy.ir.expr import Expr, Read
 from akgpy.ir.extents import Open, pieces
-from akgpy.ir.graph import Compute, Scatter, Shape, Tensor, iterators, own_point
+from akgpy.ir.graph import Compute, Scatter, Shape, Tensor, Window, iterators, own_point
 from akgpy.poly.slices import reach
-
-
-class Window(NamedTuple):
-    origin: tuple[Affine, ...]
-    shape: Shape
-
-    @property
-    def points(self) -> tuple[Affine, ...]:
-        """Its subscripts, over iterators of its own shape."""
-        return tuple(
-            start + affine(axis) for start, axis in zip(self.origin, iterators(self.shape), strict=True)
-        )
-
 
 _Wanted = tuple[Affine, ...] | Window  # subscripts, or the window of a reader that is read at its own points
 

@@ -1,9 +1,10 @@
 """A compiled graph as users call it."""
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,13 +21,17 @@ from akgpy.runtime.arguments import (
 )
 from akgpy.runtime.executable import Demand, Executable
 from akgpy.runtime.gpu.nvrtc import Usage
+from akgpy.runtime.linking import CpuCode
 from akgpy.runtime.npu.timeline import Timeline
 from akgpy.runtime.simulator import Counts
 from akgpy.runtime.threads import run_on_cores
-from akgpy.schedule.device import GridLaunch
+from akgpy.schedule.device import DeviceCode, GridLaunch
+from akgpy.schedule.npu.kernels import NpuCode
 from akgpy.tiling import TilePlan
 
 Layouts = tuple[tuple[int, tuple[int, ...]], ...]  # (input, strides) for each input that is not dense
+Code = CpuCode | DeviceCode | NpuCode
+Simulate = bool | Literal["check"]
 
 _T = TypeVar("_T")
 _MOST_VARIANTS = 64  # of layouts or of shapes; older ones are read from the disk cache again
@@ -83,6 +88,10 @@ class Compilation(Protocol):
     def demand(self) -> Demand: ...
     @property
     def cache_entries(self) -> Sequence[str]: ...
+    @property
+    def code(self) -> Code: ...
+    @property
+    def simulate(self) -> Simulate: ...
 
 
 class Program:
@@ -143,6 +152,18 @@ class Program:
                 f"{self._graph.name} has no counts; compile it for a GPU with simulate='check', and call it"
             )
         return counts
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, from which ``akgpy.load_program`` makes this program again without compiling."""
+        from akgpy.artefacts.saving import save_program
+
+        save_program(self, path)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Writes a CPU's program as the C library ``libNAME.so``, with ``NAME.h`` beside it. Needs ``cc``."""
+        from akgpy.artefacts.native import export_library
+
+        export_library(self, path)
 
     def _supply(self, values: Mapping[int, Any]) -> None:
         """Copies of these inputs stand in for them in calls that leave them out."""
@@ -284,7 +305,11 @@ def _set_up(executable: Executable, arrays: Sequence[Any], arena: Sequence[Array
 
 
 def failure(check: Check, witness: int) -> AkgError:
-    return AkgError(f"{check.witness.origin or 'an operator'}: {check.subscript.complaint(witness)}")
+    return AkgError(failure_text(check, witness))
+
+
+def failure_text(check: Check, witness: object) -> str:
+    return f"{check.witness.origin or 'an operator'}: {check.subscript.complaint(witness)}"
 
 
 def remembered(known: dict[Any, _T], key: Any, make: Callable[[], _T], most: int = _MOST_VARIANTS) -> _T:
@@ -294,3 +319,14 @@ def remembered(known: dict[Any, _T], key: Any, make: Callable[[], _T], most: int
         for old in list(known)[:-most]:
             known.pop(old, None)
     return found
+
+
+def as_simulate(value: object, *, has_simulator: bool, name: str) -> Simulate:
+    if not isinstance(value, bool) and not (isinstance(value, str) and value == "check"):
+        raise AkgError(f"simulate must be False, True or 'check', not {value!r}")
+    if value and not has_simulator:
+        raise AkgError(
+            f"simulate: {name} is a CPU, and only GPUs and NPUs are simulated; "
+            "leave the option out, or name one, as in hardware='a100'"
+        )
+    return value if isinstance(value, bool) else "check"

@@ -10,7 +10,8 @@ from akgpy.fusion.plan import FusionPlan
 from akgpy.ir import walk
 from akgpy.ir.graph import Tensor
 from akgpy.ir.printing import expressions_text, statement_text
-from akgpy.schedule.launches import Location
+from akgpy.schedule.locations import Location
+from akgpy.tiling.problem import ALIGNMENT
 
 
 class Buffers(NamedTuple):
@@ -48,7 +49,7 @@ def place_buffers(plan: FusionPlan, buffers: Mapping[Hashable, Buffers]) -> Plac
 
     count = len(plan.graph.inputs) + len(plan.graph.outputs) + len(plan.program.constants)
     places: dict[Hashable, Location] = {tensor: Location(k) for tensor, k in arguments.items()}
-    sizes, alignment = [], math.lcm(memory.ALIGNMENT, plan.machine.line if plan.machine.is_npu else 1)
+    sizes, alignment = [], math.lcm(ALIGNMENT, plan.machine.line if plan.machine.is_npu else 1)
     for requests in (kept, arena):
         offsets, nbytes = memory.place(list(requests.values()), alignment)
         places |= {key: Location(count, offset) for key, offset in zip(requests, offsets, strict=True)}

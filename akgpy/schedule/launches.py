@@ -8,14 +8,8 @@ from dataclasses import dataclass, field
 import islpy as isl
 
 from akgpy.ir.affine import Affine
+from akgpy.schedule.locations import Location
 from akgpy.schedule.passes import Routine
-
-
-@dataclass(frozen=True, slots=True)
-class Location:
-    argument: int  # among the inputs, the outputs, the constants, the kept block and the arena
-    offset: int = 0  # in bytes
-    per_task: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from akgpy.fusion import memory
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.plan import FusionPlan, Group
 from akgpy.fusion.slices import Part, Slices
@@ -13,11 +12,12 @@ from akgpy.ir.statements import buffer
 from akgpy.poly.slices import live_counts
 from akgpy.poly.tiles import once_each
 from akgpy.schedule.buffers import Buffers, interface, place_buffers
-from akgpy.schedule.launches import Call, Launch, Location, Schedule, SliceLoop, Step
+from akgpy.schedule.launches import Call, Launch, Schedule, SliceLoop, Step
+from akgpy.schedule.locations import Location
 from akgpy.schedule.nest import NestSchedule, schedule_nest
 from akgpy.schedule.passes import Opening, Routine
 from akgpy.tiling.machine import Machine
-from akgpy.tiling.problem import round_up
+from akgpy.tiling.problem import ALIGNMENT, round_up
 
 _BYTE = as_dtype("uint8")
 
@@ -114,7 +114,7 @@ def _slices(slices: Slices, plan: FusionPlan, known: dict[Hashable, NestSchedule
 
 
 def _pitch(scratch: Tensor) -> int:
-    return round_up(scratch.nbytes, memory.ALIGNMENT)
+    return round_up(scratch.nbytes, ALIGNMENT)
 
 
 def _first_cores(nests: Sequence[Part], machine: Machine) -> list[int]:

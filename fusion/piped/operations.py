@@ -8,19 +8,8 @@ from akgpy.ir.affine import Affine
 from akgpy.ir.dtypes import DType
 from akgpy.ir.expr import Const
 from akgpy.ir.graph import Tensor
-from akgpy.ir.primitives import PRIMITIVES
 from akgpy.ir.statements import Statement
 from akgpy.tiling.footprints import Operand
-from akgpy.tiling.piped.code import SHUFFLE_CYCLES
-
-#: The operations that are no primitives, with their cycles for each vector.
-OTHERS = {"copy": 1, "shuffle": SHUFFLE_CYCLES, "cast": 1, "bitcast": 1, "select": 1, "iota": 1}
-#: These only move bits, so every unit has them for every dtype.
-MOVES = ("copy", "shuffle")
-
-
-def cycles(operation: str) -> float:
-    return OTHERS.get(operation) or PRIMITIVES[operation].work
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,19 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from akgpy.fusion.piped.operations import (
-    MOVES,
-    Action,
-    Operation,
-    TileProgram,
-    Transfer,
-    Value,
-    cycles,
-    read_by,
-)
+from akgpy.fusion.piped.operations import Action, Operation, TileProgram, Transfer, Value, read_by
 from akgpy.ir.affine import Affine
 from akgpy.tiling.footprints import Operand
 from akgpy.tiling.piped.code import Code, Work
+from akgpy.tiling.piped.cycles import MOVES, cycles
 
 
 class Slots(NamedTuple):

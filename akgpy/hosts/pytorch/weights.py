@@ -5,17 +5,17 @@ the mark off whenever it hands out a pointer for writing, and with no other owne
 time that the mark is put back, the storage gets a new stamp.
 """
 
-import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from akgpy.locks import Lock
 from akgpy.runtime.kept import Unchanged
 
 _is_marked = torch._C._is_cow_tensor
-_marking = threading.Lock()  # PyTorch leaves it to the caller that no two threads mark one storage
+_marking = Lock()  # PyTorch leaves it to the caller that no two threads mark one storage
 
 
 def stamp(tensor: Any) -> object | None:

@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from akgpy.codegen import embedded, module, target
+from akgpy.codegen import embedded, llvm, module, target
 from akgpy.fusion.inlining import Given
 from akgpy.fusion.plan import FusionPlan, plan_fusion
 from akgpy.fusion.precedents import Precedents
@@ -19,7 +19,6 @@ from akgpy.ir.dtypes import INT64, Array
 from akgpy.ir.graph import Graph
 from akgpy.rewrite.options import Mode
 from akgpy.runtime.executable import as_bytes
-from akgpy.runtime.linking import llvm
 from akgpy.runtime.threads import run_on_cores
 from akgpy.schedule.launches import Schedule
 from akgpy.schedule.nest import NestSchedule
@@ -38,10 +37,10 @@ class _Region:
 
     @cached_property
     def setup(self) -> Relax:
-        code = module.build(
+        code = llvm.build(
             module.emit_module(replace(self.schedule, launches=()), self.processor), self.processor
         )
-        with llvm():
+        with llvm.LLVM_LOCK:
             return code["setup"]
 
 

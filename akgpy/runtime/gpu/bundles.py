@@ -12,9 +12,11 @@ from akgpy.ir.dtypes import Array
 from akgpy.ir.graph import Check, Tensor
 from akgpy.runtime.gpu import nvrtc, records
 from akgpy.runtime.gpu.program import DeviceProgram
+from akgpy.runtime.program import failure_text
 
 FORMAT, FORMAT_VERSION = "akgpy bundle", 1
 MANIFEST, SOURCE, CONSTANTS, REFERENCE = "bundle.json", "program.cu", "constants.npz", "reference.npz"
+PROGRAM = "program.akgpy"  # for akgpy.load_program
 PEER = "peer.py"  # the same computation in PyTorch, which benchmarks add
 
 
@@ -46,7 +48,7 @@ def bundle_files(program: DeviceProgram, hardware: str, reference: Reference | N
         "outputs": [*map(_tensor, graph.outputs)],
         "updated": [graph.inputs.index(target) for target, _ in graph.updates],
         "constants": len(code.constants),
-        "checks": [f"{check.witness.origin}: {check.subscript.complaint('{}')}" for check in checks],
+        "checks": [failure_text(check, "{}") for check in checks],
         "passed": Check.PASSED,
         "has_reference": reference is not None,
         **records.launch_records(code),

@@ -1,6 +1,5 @@
 """A program that runs on a CUDA device."""
 
-import threading
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from akgpy.ir.dtypes import Array, as_dtype
 from akgpy.ir.graph import Graph, Tensor
+from akgpy.locks import Lock
 from akgpy.runtime.arguments import accepted, as_array, cuda_ordinal, is_same, require_fit
 from akgpy.runtime.gpu.callers import Caller, caller_of
 from akgpy.runtime.gpu.driver import Block, Device
@@ -17,6 +17,14 @@ from akgpy.runtime.program import Compilation, Program, failure
 from akgpy.schedule.device import DeviceCode
 
 _Given = DeviceTensor | Array
+
+
+def gpu_program(
+    graph: Graph, constants: Collection[int], compilation: Compilation, code: DeviceCode
+) -> Program:
+    if compilation.simulate:
+        return Program(graph, constants, lambda _: compilation, dense_only=True)
+    return DeviceProgram(graph, constants, compilation, code)
 
 
 class _Kept(NamedTuple):
@@ -38,7 +46,7 @@ class DeviceProgram(Program):
         self, graph: Graph, constants: Collection[int], compilation: Compilation, code: DeviceCode
     ) -> None:
         super().__init__(graph, constants, lambda _: compilation)
-        self._code, self._lock = code, threading.Lock()
+        self._code, self._lock = code, Lock()
         self._loaded: dict[Device, Loaded] = {}
         self._shared: dict[Device, _Kept] = {}
 

@@ -1,11 +1,11 @@
 """A GPU's code on the simulator, behind the entry points that a CPU's code has."""
 
 import functools
-import threading
 
 import numpy as np
 
 from akgpy.ir.dtypes import Array
+from akgpy.locks import Lock
 from akgpy.runtime.executable import Executable, Needs, as_bytes
 from akgpy.runtime.simulator import Counts, Simulator
 from akgpy.schedule.device import DeviceCode
@@ -23,7 +23,7 @@ class _Simulation:
     """The simulator is built at the first call, since that takes a C++ compiler."""
 
     def __init__(self, code: DeviceCode, *, checking: bool) -> None:
-        self._code, self._checking, self._lock = code, checking, threading.Lock()
+        self._code, self._checking, self._lock = code, checking, Lock()
         self.counts: tuple[tuple[Counts, ...], ...] | None = None
 
     @functools.cached_property

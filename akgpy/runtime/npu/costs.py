@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from akgpy.fusion.piped.operations import cycles
 from akgpy.hwmodels.paths import grain
 from akgpy.runtime.npu.chip import Chip
 from akgpy.runtime.npu.stream import Issued, filled, reach
 from akgpy.schedule.npu.instructions import Compute, Copy, Matrix, Multiply, Window
+from akgpy.tiling.piped.cycles import cycles
 
 
 def _up(size: Any, multiple: int) -> Any:

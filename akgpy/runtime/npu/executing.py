@@ -17,7 +17,7 @@ from akgpy.ir.primitives import PRIMITIVES
 from akgpy.runtime.npu.chip import Chip
 from akgpy.runtime.npu.memories import Actor, Bytes, RefusalError, Scratchpad, Shared
 from akgpy.runtime.npu.stream import Fault, Issued, Stream, fault, filled, reach, span
-from akgpy.schedule.launches import Location
+from akgpy.schedule.locations import Location
 from akgpy.schedule.npu.instructions import Compute, Copy, Matrix, Multiply, Ramp, Signal, Window, buffers
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from akgpy.fusion.piped.operations import MOVES
 from akgpy.hwmodels.paths import grain
 from akgpy.ir.dtypes import BOOL
 from akgpy.runtime.npu.chip import Chip
 from akgpy.runtime.npu.stream import Issued, Stream, fault, filled, span
 from akgpy.schedule.npu.instructions import Compute, Copy, Matrix, Multiply, Ramp, Window, Work
+from akgpy.tiling.piped.cycles import MOVES
 
 
 def check(stream: Stream, chip: Chip) -> None:

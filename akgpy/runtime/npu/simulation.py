@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from akgpy.errors import AkgError
-from akgpy.fusion.plan import FusionPlan
 from akgpy.hwmodels import Hardware
 from akgpy.ir.dtypes import INT64, Array
 from akgpy.ir.graph import Check
@@ -19,16 +18,16 @@ from akgpy.runtime.npu.memories import Bytes
 from akgpy.runtime.npu.stream import Fault, Stream
 from akgpy.runtime.npu.timeline import Timeline
 from akgpy.runtime.program import Kernel
+from akgpy.schedule.npu.kernels import NpuCode, PipedKernel
 from akgpy.schedule.npu.listing import kernel_text
-from akgpy.schedule.npu.program import PipedKernel, PipedSchedule
 from akgpy.tiling import TilePlan
 
 
-def executable(plan: FusionPlan, schedule: PipedSchedule, hardware: Hardware, *, simulate: bool) -> Executable:
-    constants = tuple(map(as_bytes, plan.program.constants))
-    needs = Needs(constants, schedule.kept_bytes, schedule.arena_bytes, 1, bool(plan.graph.checks))
-    chip, inputs = Chip(hardware), len(plan.graph.inputs)
-    outputs = range(inputs, inputs + len(plan.graph.outputs))
+def executable(code: NpuCode, *, simulate: bool) -> Executable:
+    hardware, schedule, inputs = code.hardware, code.schedule, code.inputs
+    constants, has_checks = tuple(map(as_bytes, code.constants)), any(x.checks for x in schedule.kernels)
+    needs = Needs(constants, schedule.kept_bytes, schedule.arena_bytes, 1, has_checks)
+    chip, outputs = Chip(hardware), range(inputs, inputs + code.outputs)
 
     def run(kernels: Sequence[PipedKernel], *arrays: Array) -> int:
         if not simulate:

@@ -12,8 +12,8 @@ from akgpy.runtime.npu.chip import Chip
 from akgpy.runtime.npu.stream import Stream
 from akgpy.runtime.npu.timing import Timed, Timing
 from akgpy.schedule.npu.instructions import CoreCode, Signal
+from akgpy.schedule.npu.kernels import PipedKernel
 from akgpy.schedule.npu.listing import mnemonic
-from akgpy.schedule.npu.program import PipedKernel
 from akgpy.writing import write_text
 
 

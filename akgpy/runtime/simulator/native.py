@@ -2,16 +2,16 @@
 
 import ctypes
 import dataclasses
-import threading
 from collections.abc import Sequence
 
 from akgpy.errors import CompilerBugError
+from akgpy.locks import Lock
 from akgpy.runtime.simulator import toolchain
 from akgpy.runtime.simulator.counts import Counts
 from akgpy.runtime.simulator.translation import Signature
 from akgpy.schedule.device import GridLaunch
 
-_LOCK = threading.Lock()  # the runtime has one set of stacks
+_LOCK = Lock()  # the runtime has one set of stacks
 _MESSAGE_BYTES = 1024
 _FAILED, _OUT_OF_MEMORY = 1, 2
 

@@ -1,11 +1,8 @@
-"""Compiles the runtime and the kernels with g++, through the disk cache.
-
-An entry is one shared library with its own digest at the end. It is written under another name and renamed,
-so a reader sees all of it or nothing.
-"""
+"""Compiles the runtime and the kernels with g++, through the disk cache."""
 
 import contextlib
 import ctypes
+import errno
 import functools
 import hashlib
 import json
@@ -19,10 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from akgpy.errors import AkgError, CompilerBugError
-from akgpy.runtime import cache
+from akgpy.runtime import cache, storage
 
 _HERE = Path(__file__).parent
-_DIGEST_BYTES = hashlib.sha256().digest_size
 _LONGEST_COMPLAINT = 4000  # characters
 
 _COMMON = (
@@ -85,28 +81,24 @@ def _key(*parts: str) -> str:
 
 
 def _loaded(key: str, flags: Sequence[str], files: Mapping[str, bytes]) -> tuple[ctypes.CDLL, bytes]:
-    entry = cache.folder() / f"simulator-{key}.so"
-    with contextlib.suppress(OSError):
-        image = entry.read_bytes()
-        if hashlib.sha256(image[:-_DIGEST_BYTES]).digest() == image[-_DIGEST_BYTES:]:
-            return ctypes.CDLL(str(entry)), image
-    with tempfile.TemporaryDirectory(prefix="akgpy-") as folder:
-        for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        built = Path(folder, entry.name)
-        command = [_compiler(), *flags, "-o", built.name]
-        finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if finished.returncode:
-            raise CompilerBugError(f"g++ rejects the simulated code:\n{finished.stderr[:_LONGEST_COMPLAINT]}")
-        image = built.read_bytes()
-        with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
-            _store(entry, image + hashlib.sha256(image).digest())
-            return ctypes.CDLL(str(entry)), image
-        return ctypes.CDLL(str(built)), image
-
-
-def _store(entry: Path, content: bytes) -> None:
-    entry.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=entry.parent) as folder:
-        Path(folder, entry.name).write_bytes(content)
-        os.replace(Path(folder, entry.name), entry)
+    """The loader ignores the digest at the end of an entry."""
+    name = f"simulator-{key}.so"
+    if image := cache.load_bytes(name):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(str(storage.folder() / name)), image
+    try:
+        with tempfile.TemporaryDirectory(prefix="akgpy-") as folder:
+            for source, content in files.items():
+                Path(folder, source).write_bytes(content)
+            command = [_compiler(), *flags, "-o", name]
+            finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+            if os.strerror(errno.ENOSPC) in finished.stderr:
+                raise OSError(os.strerror(errno.ENOSPC))
+            if finished.returncode:
+                raise CompilerBugError(
+                    f"g++ rejects the simulated code:\n{finished.stderr[:_LONGEST_COMPLAINT]}"
+                )
+            cache.store_bytes(name, image := Path(folder, name).read_bytes())
+            return ctypes.CDLL(str(Path(folder, name))), image
+    except OSError as error:
+        raise AkgError(f"the simulator cannot be built in the temporary folder: {error}; set TMPDIR") from None

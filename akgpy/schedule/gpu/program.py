@@ -14,7 +14,7 @@ from akgpy.schedule.buffers import Buffers, interface, place_buffers
 from akgpy.schedule.device import Pointer
 from akgpy.schedule.gpu.nest import thread_code
 from akgpy.schedule.gpu.steps import ThreadCode
-from akgpy.schedule.launches import Location
+from akgpy.schedule.locations import Location
 
 _MOST_PARAMETERS = 4095  # pointers, in the 32,764 bytes that CUDA allows
 _MOST_STATIC_BYTES = 48 * 1024  # of shared memory; a launch must ask for more

@@ -119,7 +119,7 @@ class Copy:
 class Compute:
     """An operation of a vector or scalar unit. Its lanes lie along the last axis, masked to its length.
 
-    ``operation`` is a primitive or one of ``fusion.piped.operations.OTHERS``. With ``folds`` it is a primitive
+    ``operation`` is a primitive or one of ``tiling.piped.cycles.OTHERS``. With ``folds`` it is a primitive
     that joins the points along those axes, of one source or of the product of two.
     """
 

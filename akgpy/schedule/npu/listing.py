@@ -20,7 +20,7 @@ from akgpy.schedule.npu.instructions import (
     Signal,
     Step,
 )
-from akgpy.schedule.npu.program import PipedKernel
+from akgpy.schedule.npu.kernels import PipedKernel
 
 _SHORT = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 

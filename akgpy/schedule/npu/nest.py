@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from akgpy.errors import AkgError
 from akgpy.fusion.nests import Nest
-from akgpy.fusion.piped.operations import MOVES, Operation
+from akgpy.fusion.piped.operations import Operation
 from akgpy.fusion.piped.slots import needed_dtypes
 from akgpy.fusion.splitting import Split
 from akgpy.ir.affine import Affine, dot
@@ -19,6 +19,7 @@ from akgpy.schedule.npu.products import Product
 from akgpy.schedule.npu.vectors import Vectors
 from akgpy.schedule.npu.windows import footprint
 from akgpy.tiling.machine import Machine
+from akgpy.tiling.piped.cycles import MOVES
 from akgpy.tiling.problem import points
 
 

@@ -1,36 +1,15 @@
 """Schedules a fusion plan for an NPU: the code of each nest, and the memory that it is given."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
 
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.plan import FusionPlan, Group
 from akgpy.fusion.splitting import split_of
 from akgpy.ir.graph import Tensor
 from akgpy.schedule.buffers import Buffers, interface, place_buffers
-from akgpy.schedule.launches import Location
-from akgpy.schedule.npu.instructions import CoreCode
+from akgpy.schedule.npu.kernels import PipedKernel, PipedSchedule, Stage
 from akgpy.schedule.npu.nest import core_code
 from akgpy.tiling.machine import Machine
-
-
-class Stage(NamedTuple):
-    """One nest. It starts when all cores have finished the one before."""
-
-    code: CoreCode
-    places: Mapping[Tensor, Location]
-
-
-class PipedKernel(NamedTuple):
-    launches: tuple[tuple[Stage, ...], ...]  # a second one merges the states of shared reductions
-    checks: tuple[tuple[int, Location], ...]
-
-
-class PipedSchedule(NamedTuple):
-    kernels: tuple[PipedKernel, ...]
-    setup: tuple[PipedKernel, ...]
-    kept_bytes: int
-    arena_bytes: int
 
 
 class _Model:
