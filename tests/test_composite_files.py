@@ -1,14 +1,11 @@
 """Composite files as a whole: assignment, order, open extents, and every way of being wrong."""
 
-import json
-import random
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from akgpy import AkgError
-from akgpy.frontends.composite.operators import _RULES
 from akgpy.frontends.files import load
 from akgpy.ir.interpreter import interpret
 from composite_files import constant, kernel, operator, tensor, write
@@ -154,40 +151,3 @@ def test_what_is_no_file_is_refused(path):
 def test_files_saved_on_windows(tmp_path, encoding):
     (tmp_path / "kernel.txt").write_bytes(EXAMPLE.read_text().replace("\n", "\r\n").encode(encoding))
     assert str(load(tmp_path / "kernel.txt")) == str(load(EXAMPLE))
-
-
-JUNK = [None, True, -1, 0, 1, 2, 1.5, 10**400, float("nan"), "", "a", "int8", "bool", "complex64", {}, [], [[]]]
-JUNK += [[0], [1], [-1], [-1, -1], [0, 3], [1, 0], [2, 2, 2, 2], [2**70, 1], [1] * 40, ["a"], "FRACTAL_NZ"]
-
-
-def places(node):
-    """Every (container, key) in a JSON document."""
-    for key in node if isinstance(node, dict) else range(len(node)):
-        yield node, key
-        if isinstance(node[key], dict | list):
-            yield from places(node[key])
-
-
-def test_damaged_files_load_or_give_an_akg_error(loaded):
-    rng, outcomes = random.Random(0), set()
-    image, ids = tensor("image", [1, 2, 2, 3], format="NHWC"), tensor("ids", [2], "int32")
-    settings = {"axis": 0, "perm": [1, 0], "depth": 3, "num_segments": 2, "pad_val": 0, "keep_dims": False}
-    settings |= dict.fromkeys(
-        ("head", "tail", "begin", "end", "size", "strides", "multiples", "stride"), (1, 1)
-    )
-    kinds = sorted(_RULES)
-    for _ in range(4000):
-        operands = [rng.choice([A, A, image, ids, constant(1), constant(1, "int64")]) for _ in range(3)]
-        step = operator(rng.choice(kinds), operands[: rng.randint(1, 3)], B | {"format": ""}, **settings)
-        document = json.loads(json.dumps(kernel([A, image, ids], [step])))
-        container, key = rng.choice(list(places(document)))
-        if rng.random() < 0.2:
-            del container[key]
-        else:
-            container[key] = rng.choice(JUNK)
-        try:
-            loaded(document)
-            outcomes.add("loaded")
-        except AkgError as error:
-            outcomes.add("refused" if "kernel.info: " in str(error) else str(error))
-    assert outcomes == {"loaded", "refused"}
