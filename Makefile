@@ -11,6 +11,9 @@ BIN := $(VENV)/bin
 # NVIDIA's packages are for Linux. Elsewhere the tests that need them are skipped.
 CUDA := $(if $(filter Linux,$(shell uname -s)),$(VENV)/.has-cuda $(VENV)/.has-cuda-test)
 
+# Many tests start Python again, which without bytecode would compile PyTorch and TVM from source each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test perf conformance bundles
 .PRECIOUS: $(VENV)/.has-%
 

@@ -152,7 +152,7 @@ def random_case(seed, target):
 
 
 def _with_special_values(case, rng):
-    """An integer made of NaN is arbitrary, and in a sum of products the order decides what infinity gives."""
+    """An integer made of NaN is arbitrary. In a sum of float products, the order decides what extremes give."""
     text = " ".join(case.lines.values())
     floats = (
         [-0.0]
@@ -160,9 +160,10 @@ def _with_special_values(case, rng):
         + [np.inf, -np.inf] * (not re.search("astype..i|einsum|@", text))
     )
     indices = {name for name in case.inputs if re.search(rf"(take\(\w+|at\(y), {name}\b", text)}
+    has_floats = any(x.dtype.kind == "f" or x.dtype == "u8" for x in case.values().values())
     inputs = dict(case.inputs)
     for name, (x, layout) in case.inputs.items():
-        if x.dtype.kind == "f" or (x.dtype.kind in "iu" and name not in indices):
+        if x.dtype.kind == "f" or (x.dtype.kind in "iu" and name not in indices and not has_floats):
             values = floats if x.dtype.kind == "f" else [np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]
             inputs[name] = (x := np.array(x, order="C")), layout
             for _ in range(rng.choice([0, 1, 3])):

@@ -358,3 +358,10 @@ def test_failed_trace_changes_nothing():
         compiled(x, False)
     assert_same(x, X)
     assert_same(compiled(x, True), X + 1)
+
+
+def test_an_example_that_is_also_captured_stays_captured():
+    table, other = np.arange(4.0) + 10, np.arange(4.0)
+    held = {"table": table}
+    program = akgpy.compile(akgpy.trace(lambda x, y: x + table + y["table"] * held["table"], table, held))
+    np.testing.assert_array_equal(program(other, -other)[0], other + table - other * table)

@@ -381,10 +381,3 @@ def bounce(particles, dt):
 @pytest.mark.parametrize(("function", "args"), CASES)
 def test_program(function, args):
     check(function, *args)
-
-
-def test_an_example_that_is_also_captured_stays_captured():
-    table, other = np.arange(4.0) + 10, np.arange(4.0)
-    held = {"table": table}
-    program = akgpy.compile(akgpy.trace(lambda x, y: x + table + y["table"] * held["table"], table, held))
-    np.testing.assert_array_equal(program(other, -other)[0], other + table - other * table)
