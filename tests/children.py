@@ -9,6 +9,7 @@ def in_child(work):
     if child := os.fork():
         return lambda: os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(120)
         work()
         os._exit(0)

@@ -123,7 +123,7 @@ def test_a_bundle_replaces_only_a_bundle(step, tmp_path):
     ]
     for result, message in [
         (build(step, tmp_path), "exists and is no bundle"),
-        (build(step, step), "exists and is no bundle"),
+        (build(step, step), "this command reads that file"),
         (build(step, step / "below"), "cannot be written"),
         (build(tmp_path / "missing.json", tmp_path / "c"), "missing.json"),
     ]:

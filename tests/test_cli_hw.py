@@ -1,3 +1,4 @@
+import io
 import json
 from pathlib import Path
 
@@ -110,13 +111,14 @@ def test_detect_refuses_what_cannot_be_a_file(tmp_path, name, expected):
 
 
 def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
-    def half(path, content, encoding):
-        path.write_bytes(content[:50].encode(encoding))
-        raise OSError(28, "No space left on device")
+    class Full(io.FileIO):
+        def write(self, content):
+            super().write(content[:50])
+            raise OSError(28, "No space left on device")
 
     path = tmp_path / "host.yaml"
     path.write_text("mine")
-    monkeypatch.setattr(Path, "write_text", half)
+    monkeypatch.setattr("akgpy.writing.open", Full, raising=False)
     assert "No space left" in hw("detect", "-o", path, "--force").stderr
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "mine")
 

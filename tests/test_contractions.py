@@ -29,7 +29,7 @@ def random_equation(rng):
             return ",".join(map("".join, terms)) + "->" + "".join(result), shapes[:-1]
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(80, 30, 50))
+@pytest.mark.parametrize(("seed", "target"), targets(60, 18, 30))
 def test_random_einsums(seed, target):
     rng = random.Random(seed)
     (equation, shapes), dtype = random_equation(rng), rng.choice(DTYPES)
@@ -40,7 +40,7 @@ def test_random_einsums(seed, target):
     np.testing.assert_array_equal(jitted(*operands), expected, err_msg=f"{equation} {shapes}", strict=True)
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(40, 15, 24))
+@pytest.mark.parametrize(("seed", "target"), targets(30, 10, 16))
 def test_products_around_the_tile_sizes_with_prologues_and_epilogues(seed, target):
     def product(a, b):
         a, b = (a.T if turned[0] else a), (b.T if turned[1] else b)

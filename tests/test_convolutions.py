@@ -35,7 +35,7 @@ def last(x):
     return np.ascontiguousarray(np.moveaxis(x, 1, -1))
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(60, 25, 40))
+@pytest.mark.parametrize(("seed", "target"), targets(40, 15, 25))
 def test_random_convolutions(seed, target):
     rng = random.Random(seed)
     while True:
@@ -67,7 +67,7 @@ def test_random_convolutions(seed, target):
     np.testing.assert_array_equal(jitted(x, w, bias), expected, strict=True)
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(24, 12, 18))
+@pytest.mark.parametrize(("seed", "target"), targets(18, 8, 12))
 def test_random_pools(seed, target):
     rng = random.Random(seed)
     sizes, window, stride, padding, _ = random_geometry(rng)

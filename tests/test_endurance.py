@@ -59,6 +59,19 @@ def test_a_child_compiles_although_a_thread_was_compiling_at_the_fork(way, tmp_p
     assert wait() == 0
 
 
+def test_a_search_after_the_parents_is_an_error_and_no_hang():
+    def search():
+        akgpy.fusion.fuse(akgpy.trace(lambda a, b: a @ b + a @ a, X[:200], X[100:]), rewrite="search")
+
+    def work():
+        gc.collect()
+        with pytest.raises(akgpy.AkgError, match="forked after its parent had searched"):
+            search()
+
+    search()
+    assert in_child(work)() == 0
+
+
 def resident_bytes():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096

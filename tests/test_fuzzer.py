@@ -1,8 +1,10 @@
 """A seeded slice of the fuzzer, and planted faults that it must find."""
 
+import multiprocessing
 import os
 import signal
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -14,10 +16,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 SLICES = {"cpu": 20, "gpu": 3, "npu": 8, "composite": 1000, "hardware": 100, "plan": 80}
 
 
-@pytest.mark.parametrize("subject", SLICES)
-def test_a_slice_finds_nothing(subject, tmp_path):
-    found = fuzz.outcomes(subject, tmp_path, range(1000, 1000 + SLICES[subject]))
-    assert found["right"] and not found["failed"], [path.read_text() for path in tmp_path.glob("*.log")]
+def test_a_slice_finds_nothing(tmp_path):
+    """It needs a process in which no rewrite has searched."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        for subject, count in SLICES.items():
+            found = pool.submit(fuzz.outcomes, subject, tmp_path, range(1000, 1000 + count)).result()
+            assert found["right"] and not found["failed"], [x.read_text() for x in tmp_path.glob("*.log")]
 
 
 def test_a_wrong_number_shrinks_to_a_small_script(monkeypatch):

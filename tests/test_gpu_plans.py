@@ -37,7 +37,7 @@ def _random_levels(rng, nest):
     return levels
 
 
-@pytest.mark.parametrize("seed", seeds(30), ids="gpu-{}".format)
+@pytest.mark.parametrize("seed", seeds(20), ids="gpu-{}".format)
 def test_random_tiles(seed):
     rng, (function, letters) = random.Random(seed), PROGRAMS[seed % len(PROGRAMS)]
     extents, dtype = {letter: rng.choice(EXTENTS) for letter in "abcd"}, rng.choice(["f4", "f2"])

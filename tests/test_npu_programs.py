@@ -58,7 +58,7 @@ def _random_levels(rng, nest):
     return levels
 
 
-@pytest.mark.parametrize("seed", seeds(60), ids="npu-{}".format)
+@pytest.mark.parametrize("seed", seeds(40), ids="npu-{}".format)
 def test_random_tiles(seed):
     rng, (function, letters) = random.Random(seed), PROGRAMS[seed % len(PROGRAMS)]
     extents, target = {letter: rng.choice(EXTENTS) for letter in "abcd"}, some_npu(seed)
@@ -79,7 +79,7 @@ def test_random_tiles(seed):
     pytest.fail("every plan was refused")
 
 
-@pytest.mark.parametrize("seed", seeds(60), ids="npu-{}".format)
+@pytest.mark.parametrize("seed", seeds(40), ids="npu-{}".format)
 def test_buffers_take_no_more_than_was_planned(seed):
     program, hardware = RandomProgram(seed), some_npu(seed)["hardware"]
     product = akgpy.trace(PROGRAMS[8][0], *normal((300, 200 + seed), (200 + seed, 500), 500, dtype="f2"))

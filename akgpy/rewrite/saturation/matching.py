@@ -3,14 +3,17 @@
 Facts reach it as rows of a file, since it takes milliseconds to check the types of each command.
 """
 
+import ctypes
 import itertools
 import os
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from egglog import bindings
 
+from akgpy.errors import AkgError
 from akgpy.rewrite.laws import Pattern
 
 _OPERAND, _MEMBER, _LABEL, _READS, _EQUAL = range(5)
@@ -45,8 +48,36 @@ class Match(NamedTuple):
             yield from operand.nodes()
 
 
+class _Threads:
+    """egglog starts threads at its first use. A forked child has none of them, and would wait for ever."""
+
+    owner: ClassVar[int | None] = None  # the process
+    matchers: ClassVar["weakref.WeakSet[Matcher]"] = weakref.WeakSet()
+
+    @classmethod
+    def claim(cls, matcher: "Matcher") -> None:
+        cls.owner = cls.owner or os.getpid()
+        if cls.owner != os.getpid():
+            raise AkgError(
+                "rewrite='search' cannot run in a process that was forked after its parent had searched; "
+                "compile before the fork, or start the process with 'spawn'"
+            )
+        cls.matchers.add(matcher)
+
+    @classmethod
+    def keep_inherited(cls) -> None:
+        """Freeing an e-graph waits for those threads too."""
+        for matcher in cls.matchers:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(matcher))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Threads.keep_inherited)
+
+
 class Matcher:
     def __init__(self, patterns: Sequence[Pattern]) -> None:
+        _Threads.claim(self)
         self._patterns, self._egglog = patterns, bindings.EGraph()
         self._labels: dict[str, int] = {}
         self._parts: dict[tuple[int, ...], int] = {}
