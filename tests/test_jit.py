@@ -365,3 +365,13 @@ def test_an_example_that_is_also_captured_stays_captured():
     held = {"table": table}
     program = akgpy.compile(akgpy.trace(lambda x, y: x + table + y["table"] * held["table"], table, held))
     np.testing.assert_array_equal(program(other, -other)[0], other + table - other * table)
+
+
+def test_an_endless_loop_is_refused(monkeypatch):
+    def endless(x):
+        while True:
+            x = np.sqrt(x)
+
+    monkeypatch.setattr("akgpy.frontends.tracing.session.MAX_OPERATORS", 500)
+    with pytest.raises(akgpy.AkgError, match="at most 500 operators"):
+        akgpy.jit(endless)(X)

@@ -18,6 +18,8 @@ from akgpy.ir.dtypes import Array
 from akgpy.ir.graph import Compute, Graph, Tensor, reachable
 from akgpy.ir.interpreter import interpret
 
+MAX_OPERATORS = 200_000
+
 _LIBRARIES = frozenset({"akgpy", "numpy", "scipy", "ml_dtypes", "opt_einsum", "torch", "pandas", "matplotlib"})
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
@@ -48,6 +50,8 @@ class Session:
         how = tensor.definition
         if not isinstance(how, Compute):
             return tensor
+        if len(self._made) >= MAX_OPERATORS:
+            raise AkgError(f"a trace may have at most {MAX_OPERATORS:,} operators; jit one step of a long loop")
         return self._made.setdefault((tensor.shape, how.values, how.reduced, how.reducer), tensor)
 
     def knows(self, tensor: Tensor) -> bool:
