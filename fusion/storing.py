@@ -257,6 +257,8 @@ def _weighed(tensor: Tensor, cone: _Cone, places: Collection[_Place], machine: M
     # Overlapping windows of a stored tensor are read where they are; else each would be packed.
     if cone.work > 0 and again >= tensor.size and any(place.in_factor for place in places):
         return Reason(Cause.FACTOR)
+    if cone.guarded and _is_packed_often(tensor, places, machine):  # packing would test each element's bounds
+        return Reason(Cause.FACTOR)
     statements = len({place.root for place in places})
     fetched = sum(min(source.size, tensor.size) * source.dtype.itemsize for source in cone.sources)
     bandwidth = machine.home(2 * max(fetched, tensor.nbytes)).port_bandwidth

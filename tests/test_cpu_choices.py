@@ -55,3 +55,15 @@ def test_their_code_is_right(function, shapes):
     arrays = normal(*shapes)
     result = akgpy.jit(function)(*arrays)
     np.testing.assert_allclose(result, function(*wide(arrays)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("columns", "is_packed"), [(12_544, False), (16_384, True)])
+def test_few_rows_of_a_little_used_panel_stay_where_they_are_unless_they_collide(columns, is_packed):
+    (nest,) = planned(np.matmul, (16, 32), (32, columns), constants=[0])
+    assert any(pack.level >= 0 for pack in nest.tiles.packs) == is_packed
+
+
+def test_the_padding_of_a_strided_convolution_is_stored_and_not_tested_in_each_window():
+    found = planned(lambda x, w: layers.convolve(x, w, 2, 1), (1, 128, 32, 32), (256, 128, 3, 3), constants=[1])
+    (product,) = (nest for nest in found if nest.problem.sweeps[nest.problem.main].factors)
+    assert all(factor.work == 0 for factor in product.problem.sweeps[product.problem.main].factors)

@@ -32,6 +32,7 @@ _MOST_ROWS = 14
 _WAYS, _SET_PERIOD = 8, 4096  # a first cache holds only so many lines that lie multiples of this apart
 _FEW_USES = 128  # up to here, a copy costs more than loads that may straddle two lines
 _SOME_USES = 512  # and up to here, more than loads that are only far apart
+_FEWEST_USES, _FEW_TERMS = 32, 64  # with both, a copy costs more than rows that are any distance apart
 _LONG_LOOP = 16
 _LINES_PER_RUN = 3
 _DOUBT = 1.25
@@ -255,12 +256,20 @@ def _serves_as_panel(factor: Factor, problem: Problem, registers: RegisterTile, 
     (access,), users = factor.accesses, tuple(a for a in registers.order if a not in factor.axes)
     uses, term = points(problem.extents, users), registers.order[-1]
     assert registers.lane is not None
+    rows = points(problem.extents, factor.axes - {registers.lane})
     is_aligned = abs(access.strides[term] or 0) * access.itemsize % machine.line == 0
     return access.strides[registers.lane] == 1 and (
         uses <= points(registers.steps, users)
+        or (uses <= _FEWEST_USES and _has_few_rows(access, rows, term))
         or (uses <= _FEW_USES and _is_compact(access, term, machine))
         or (uses <= _SOME_USES and is_aligned and _is_spread(access, term, machine))
     )
+
+
+def _has_few_rows(access: Access, rows: int, axis: int) -> bool:
+    """Whether so many steps of ``axis`` are few enough for prefetching to follow, and overflow no cache set."""
+    sets = _SET_PERIOD // math.gcd(abs(access.strides[axis] or 0) * access.itemsize, _SET_PERIOD)
+    return rows <= min(_FEW_TERMS, _WAYS * sets)
 
 
 def _serves_as_strip(factor: Factor, registers: RegisterTile, machine: Machine) -> bool:
