@@ -15,7 +15,9 @@ from akgpy.fusion.inlining import Given
 from akgpy.fusion.steering import Steering, name_of, nests_of
 from akgpy.fusion.workloads import uses_in
 from akgpy.search import DEFAULT_RULES, on_nests, on_producers, replay
+from akgpy.search.learned import Model
 from akgpy.search.space import Space
+from akgpy.search.subjects import Draws, Site
 from akgpy.tiling.limits import DoesNotFitError
 from contraction_checks import seeds, some_hardware
 from numpy_layers import attention, convolve
@@ -158,3 +160,21 @@ def test_bad_traces():
         replay(graph, {"other": {}})
     with pytest.raises(AkgError, match="no draw 'colour'"):
         replay(graph, {key: {"colour": 3} for key in spaces(graph)})
+
+
+def test_a_nest_with_a_new_name_inherits_the_draws_of_another():
+    def drawn(seed, trace):
+        return Draws(trace, random.Random(seed)).draw(Site("nest new l1 i0", [8, 16, 32, 64], 16, 1))
+
+    assert {drawn(seed, {"nest old l1 i0": 32, "nest old l2 i0": 64}) for seed in range(30)} == {32}
+    assert {drawn(seed, {"nest old l2 i0": 64}) for seed in range(30)} == {8, 16, 32, 64}
+
+
+def test_the_model_tells_slow_plans_apart_when_it_starts_from_random_ones():
+    """All are over ten times slower than the analytic plan, and the more so the more nests they have."""
+    (space,) = spaces(akgpy.trace(lambda x: np.tanh(x * 2 + 1) * x - 3, np.zeros((64, 640), "f4"))).values()
+    plans = [space.run({}, random.Random(seed)).plan for seed in range(24)]
+    counts, model = [len([*nests_of(plan)]) for plan in plans], Model(space.analytic, analytic=False)
+    for plan, count in zip(plans, counts, strict=True):
+        model.learn(plan, 10 * count)
+    assert np.corrcoef(model.predict(plans), np.log(counts))[0, 1] > 0.9

@@ -8,15 +8,17 @@ from collections.abc import Iterator, Sequence
 from akgpy.runtime.database import Trial
 from akgpy.search.learned import FEWEST_TRIALS, Model
 from akgpy.search.space import Candidate, Space, fingerprint
-from akgpy.search.subjects import Site, Trace
+from akgpy.search.subjects import Site, Trace, kind_of
 from akgpy.tiling.limits import DoesNotFitError
 
 _PARENTS = 6  # the best measured traces
 _POPULATION, _GENERATIONS = 32, 2
+_GENERATIONS_FROM_RANDOM = 4  # it has further to go
 _ATTEMPTS = 4  # for each member of the population
 _EXPLORING = 0.25  # the share of a batch that is picked without regard to the ranking
 _DOUBT = 0.03  # noise on the predicted logarithms, so that ties do not always fall one way
 _SECOND_CHANGE = 0.3  # the chance of each further change in one mutation
+_SPREADING = 0.15  # from random plans, the chance that a change goes to all draws of its kind
 _FORGETTING = 0.15  # the chance that a change hands a draw back to the solver
 _REACH = 1.5  # factors of two, over which a size's chance falls to about a third
 
@@ -48,7 +50,7 @@ class Evolution:
         if not self._analytic and len(self.trials) < FEWEST_TRIALS:
             parents = []
         scored: dict[str, tuple[float, Candidate]] = {}
-        for _ in range(_GENERATIONS):
+        for _ in range(_GENERATIONS if self._analytic else _GENERATIONS_FROM_RANDOM):
             children = self._children(parents, scored, rng) or self._children([], scored, rng)
             for child, score in zip(children, self._model.predict([x.plan for x in children]), strict=True):
                 scored[child.fingerprint] = score + rng.gauss(0, _DOUBT), child
@@ -86,7 +88,11 @@ class Evolution:
             if self._analytic and site.name in trace and rng.random() < _FORGETTING:
                 del trace[site.name]
             else:
-                trace[site.name] = _other(site, trace.get(site.name), rng)
+                value = trace[site.name] = _other(site, trace.get(site.name), rng)
+                if not self._analytic and rng.random() < _SPREADING:
+                    trace |= {
+                        x.name: value for x in sites if kind_of(x.name) == kind_of(site.name) and x.takes(value)
+                    }
             if rng.random() >= _SECOND_CHANGE:
                 break
         return trace

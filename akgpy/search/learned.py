@@ -8,6 +8,7 @@ import numpy as np
 
 from akgpy.fusion.plan import FusionPlan
 from akgpy.fusion.steering import nests_of
+from akgpy.tiling import TilePlan
 
 FEWEST_TRIALS = 12  # before there is anything to learn
 _NESTS, _AXES, _LEVELS = 2, 6, 3  # the longest nests, and their innermost axes and levels
@@ -17,9 +18,9 @@ _ROUNDS = 40
 
 
 def features(plan: FusionPlan, *, analytic: bool) -> list[float]:
-    """As many for every plan. Without ``analytic`` they hold no prediction."""
+    """As many for every plan. Without ``analytic`` they hold counts in the place of predictions."""
     nests = sorted(nests_of(plan), key=lambda own: -own[0].problem.operations * own[2] / own[0].tiles.seconds)
-    found = [len(plan.groups), len(nests), math.log(plan.seconds) * analytic]
+    found = [len(plan.groups), len(nests), *([math.log(plan.seconds)] if analytic else _totals(plan))]
     for tiles in (nest.tiles for nest, _, _ in nests[:_NESTS]):
         own: list[float] = [
             len(tiles.packs),
@@ -44,6 +45,17 @@ def features(plan: FusionPlan, *, analytic: bool) -> list[float]:
     return found + [0] * (each * max(0, _NESTS - len(nests)))
 
 
+def _totals(plan: FusionPlan) -> list[float]:
+    """Over all nests: the points, those of the busiest core, the register tiles, and each level's tiles."""
+
+    def counts(tiles: TilePlan) -> list[float]:
+        points, steps = math.prod(tiles.extents), tiles.registers[tiles.main].steps if tiles.registers else ()
+        boxes = _fixed([points / math.prod(tile.sizes) for tile in tiles.tiles], _LEVELS)
+        return [points, points / math.prod(tiles.parts), points / math.prod(steps), *boxes]
+
+    return [*map(sum, zip(*(counts(nest.tiles) for nest, _, _ in nests_of(plan)), strict=True))]
+
+
 def _fixed(values: Sequence[float], count: int) -> list[float]:
     return [0] * (count - len(values)) + [*values[-count:]]
 
@@ -53,7 +65,7 @@ class Model:
 
     def __init__(self, reference: FusionPlan, *, analytic: bool) -> None:
         self._reference, self._analytic = reference.seconds, analytic
-        self._rows, self._errors = list[list[float]](), list[float]()
+        self._rows, self._guesses, self._logs = list[list[float]](), list[float](), list[float]()
         self._trees: Any = None
 
     def _guess(self, plan: FusionPlan) -> float:
@@ -62,7 +74,8 @@ class Model:
     def learn(self, plan: FusionPlan, share: float | None) -> None:
         """None for a plan that did not run."""
         self._rows.append(features(plan, analytic=self._analytic))
-        self._errors.append(math.log(min(share or _SLOWEST, _SLOWEST)) - self._guess(plan))
+        self._guesses.append(self._guess(plan))
+        self._logs.append(math.log(share or math.inf))
         self._trees = None
 
     def predict(self, plans: Sequence[FusionPlan]) -> list[float]:
@@ -72,8 +85,13 @@ class Model:
 
             if self._trees is None:
                 self._trees = xgboost.train(
-                    _SETTINGS, xgboost.DMatrix(self._rows, self._errors, nthread=1), _ROUNDS
+                    _SETTINGS, xgboost.DMatrix(self._rows, self._errors(), nthread=1), _ROUNDS
                 )
             rows = [features(plan, analytic=self._analytic) for plan in plans]
             guesses += self._trees.inplace_predict(np.array(rows, float))
         return [*map(float, guesses)]
+
+    def _errors(self) -> Any:
+        """From random plans nearly all are several times slower than the analytic one, so the median counts."""
+        middle = 0 if self._analytic else float(np.median([x for x in self._logs if x < math.inf] or [0]))
+        return np.minimum(np.array(self._logs) - middle, math.log(_SLOWEST)) - self._guesses

@@ -34,6 +34,9 @@ class Site(NamedTuple):
     now: Any  # for a size, the one that the plan has; others are near to it or far
     weight: float
 
+    def takes(self, value: object) -> bool:
+        return (self.now is not None and type(value) is int and value > 0) or value in self.options
+
 
 class Draws:
     def __init__(self, trace: Trace, rng: random.Random | None) -> None:
@@ -45,12 +48,22 @@ class Draws:
         if site.name in self.sites:
             raise AkgError(f"rules: two draws are called {site.name!r}; give one of them another name")
         self.sites[site.name], value = site, self.given.get(site.name)
-        is_size = site.now is not None and type(value) is int and value > 0
-        if not is_size and value not in site.options:
-            value = self.rng.choice(site.options) if self.rng and site.options else None
+        if not site.takes(value):
+            value = (
+                self.rng.choice(self._inherited(site) or site.options) if self.rng and site.options else None
+            )
         if value is not None:
             self.trace[site.name] = value
         return value
+
+    def _inherited(self, site: Site) -> list[Any]:
+        """A nest gets a new name when a producer moves. What was drawn for the others beats chance."""
+        return [x for name, x in self.given.items() if kind_of(name) == kind_of(site.name) and site.takes(x)]
+
+
+def kind_of(name: str) -> list[str]:
+    """Of a draw: its name without the number of its subject."""
+    return name.split(" ", 2)[::2]
 
 
 class Subject:
