@@ -2,7 +2,7 @@
 
 The cases follow from fixed rules. Each family is put in the order of its names' SHA-256, without those of over
 two billion multiply-adds, on which 128 trials would take long. The first of each family make the suite "first",
-and the next the suite "fresh", which is only for confirming a figure and never for improving the model.
+the next "second", and the next "fresh", which only confirms a figure and never serves to improve the model.
 
 A figure is the least time of the search's finalists over the analytic plan's, timed again in turns, and at
 most 1. With --from-random the search starts from random plans and has no analytic ranking, and the figure is
@@ -23,7 +23,8 @@ import corpus
 import harness
 
 MOST_MULTIPLY_ADDS = 2e9
-COUNTS = {"real": (10, 5), "matmul": (9, 4), "convolution": (9, 4), "attention": (4, 2)}  # first, and fresh
+SUITES = ["first", "second", "fresh"]
+COUNTS = {"real": (10, 5, 5), "matmul": (9, 4, 4), "convolution": (9, 4, 4), "attention": (4, 2, 2)}
 
 
 def _traced(case):
@@ -42,10 +43,9 @@ def family(name, options):
 
 
 def suite(options):
-    for name, (first, fresh) in COUNTS.items():
-        yield from (
-            family(name, options)[:first] if options.suite == "first" else family(name, options)[first:][:fresh]
-        )
+    number = SUITES.index(options.suite)
+    for name, counts in COUNTS.items():
+        yield from family(name, options)[sum(counts[:number]) :][: counts[number]]
 
 
 def measure(graph, constants, database, options):
@@ -78,7 +78,7 @@ def measure(graph, constants, database, options):
 def main():
     parser = harness.parser(__doc__)
     corpus.add_options(parser)
-    parser.add_argument("--suite", choices=["first", "fresh"], default="first")
+    parser.add_argument("--suite", choices=SUITES, default="first")
     parser.add_argument("--trials", type=int, default=128)
     parser.add_argument("--from-random", action="store_true", help="judge the search, on every sixth case")
     parser.add_argument("--database", type=Path, help="keep the trials there, and go on from them")
