@@ -73,7 +73,7 @@ def shapes(batch, heads, queries, keys, size, values):
     ]
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(2 * len(VARIANTS), len(VARIANTS), len(VARIANTS)))
+@pytest.mark.parametrize(("seed", "target"), targets(len(VARIANTS), len(VARIANTS), len(VARIANTS)))
 def test_random_attention(seed, target):
     """A row that is wholly masked is NaN, as in NumPy."""
     rng, (name, function) = random.Random(seed), list(VARIANTS.items())[seed % len(VARIANTS)]

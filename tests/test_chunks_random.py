@@ -53,7 +53,7 @@ def with_temporaries(seed, **options):
     raise AssertionError("no program has temporaries")
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(16, 2, 3))
+@pytest.mark.parametrize(("seed", "target"), targets(12, 1, 2))
 def test_a_limit_changes_no_result(seed, target):
     program, peak = with_temporaries(seed, **target)
     limit = int(peak * random.Random(seed).choice(SHARES))

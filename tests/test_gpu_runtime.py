@@ -166,7 +166,7 @@ def test_the_code_is_cached_and_damage_is_noticed(tmp_path, monkeypatch):
     assert len(made) == 1 and first.constants and any(kernel.checks for kernel in first.kernels)
     assert (second.source, second.kernels) == (first.source, first.kernels)
     assert records.encoded(second) == records.encoded(first)
-    (entry,) = tmp_path.iterdir()
+    (entry,) = tmp_path.glob("*.json")
     entry.write_bytes(entry.read_bytes().replace(b'"threads": ', b'"threads": 1'))
     assert code().kernels == first.kernels and len(made) == 2
     assert code(hardware="h100").arch == "sm_90"

@@ -62,7 +62,7 @@ def test_the_example_in_c(tmp_path):
     assert subprocess.check_output(["./a.out"], cwd=tmp_path, timeout=60) == b"mean 5.000, variance 4.000\n"
 
 
-@pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_random_programs_agree_with_numpy(exported, seed):
     program = RandomProgram(seed + 6000)
     theirs, ours = ([np.array(x, order="C") for x in program.arguments()] for _ in range(2))

@@ -13,6 +13,7 @@ from akgpy.runtime.npu import simulation
 from akgpy.runtime.npu.memories import Actor, RefusalError, Shared
 from akgpy.runtime.npu.stream import Fault
 from akgpy.schedule.npu.instructions import Compute, Copy, Loop, Matrix, Multiply, Pipe, Signal
+from akgpy.schedule.npu.kernels import NpuCode
 from akgpy.schedule.npu.program import schedule_pipes
 from contraction_checks import normal
 
@@ -59,9 +60,8 @@ class Planted:
         schedule = self.schedule._replace(kernels=(self.kernel._replace(launches=((stage,),)),))
         (output,) = self.plan.graph.outputs
         result, arena = np.empty(output.shape, output.dtype), np.empty(schedule.arena_bytes, np.uint8)
-        simulation.executable(self.plan, schedule, chip or self.chip, simulate=True).main(
-            *self.inputs, result, arena
-        )
+        code = NpuCode(chip or self.chip, schedule, (), len(self.inputs), 1)
+        simulation.executable(code, simulate=True).main(*self.inputs, result, arena)
         return result
 
     def run_with(self, old, **fields):

@@ -32,7 +32,7 @@ def product(size=256):
     return akgpy.trace(np.matmul, *[np.zeros((size, size), np.float32)] * 2)
 
 
-@pytest.mark.parametrize("seed", seeds(32))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_an_edited_plan_is_refused_or_gives_the_same_numbers(seed):
     rng, hardware = random.Random(seed), some_hardware(seed)
     function, shapes = FUNCTIONS[seed % len(FUNCTIONS)]

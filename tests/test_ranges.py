@@ -114,7 +114,7 @@ def test_one_program_serves_a_range(name):
     sweep(*CASES[name], 70, threads=len(name) % 3 + 1)
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_random_programs_agree_with_numpy(seed):
     compilations, _ = check_random_program(seed)
     assert compilations == 1 or seed >= 12

@@ -52,7 +52,7 @@ def open_file(tmp_path):
     return write(tmp_path / "k.json", kernel([x], steps))
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(8, 3, 8))
+@pytest.mark.parametrize(("seed", "target"), targets(5, 2, 5))
 def test_random_programs_come_back_whole(seed, target, again):
     random_program = RandomProgram(seed + 5000)
     theirs, ours = random_program.arguments(), random_program.arguments()

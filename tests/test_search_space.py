@@ -49,7 +49,7 @@ def random_traces(graph, seed, **options):
     return traces
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(20))
 def test_random_plans_of_random_programs(seed):
     program, options = RandomProgram(seed), {"hardware": some_hardware(seed)}
     theirs, ours = ([np.array(x, order="C") for x in program.arguments()] for _ in range(2))

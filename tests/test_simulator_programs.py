@@ -95,7 +95,7 @@ def test_cache(monkeypatch, tmp_path):
     assert works(increments())
     monkeypatch.setenv("AKGPY_CACHE_DIR", str(tmp_path))
     assert works(increments())
-    (entry,) = tmp_path.iterdir()
+    (entry,) = tmp_path.glob("*.so")
     image, inode = entry.read_bytes(), entry.stat().st_ino
     assert works(increments()) and entry.stat().st_ino == inode
 

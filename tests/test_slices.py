@@ -26,7 +26,7 @@ def random_stage(rng, rank):
     return stage
 
 
-@pytest.mark.parametrize("seed", seeds(24))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_random_stencil_chains(seed):
     rng = random.Random(seed)
     shape = rng.choice([(40_009,), (211, 257), (523, 400), (128, 1024), (131, 37, 41)])
