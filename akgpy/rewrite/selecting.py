@@ -27,6 +27,9 @@ _FEWEST_RUNS = 6  # for each element that is wanted
 _SHORT_ROW = 64
 _LONG_ROW = 4096  # from which an arg-min, too, goes by runs
 _TERMS_PER_UNIT = 8  # of a sum in a key, for it to cost as much as looking at the key
+# In a narrower run, a key's sums have a single vector in each row, and wait for loads. So runs are that wide,
+# unless more than that share of the keys would be computed again.
+_WIDE_RUN, _SHARE_AGAIN = 32, 1 / 80
 
 Element = Callable[..., Expr]  # of the subscripts of a row, and then of the place in it
 
@@ -92,6 +95,8 @@ class _Search:
         if rows.length <= max(self.short, _FEWEST_RUNS * k):
             return self._directly(rows, k)
         width = 2 ** max(1, round(math.log2(rows.length / (k * cost)) / 2))
+        if cost > 1 and k * _WIDE_RUN <= _SHARE_AGAIN * rows.length:
+            width = max(width, _WIDE_RUN)
         count, rest = divmod(rows.length, width)
         dtype = rows.key(*[Affine()] * (len(rows.shape) + 1)).dtype
         fold, worst = self._fold(dtype)
