@@ -19,6 +19,8 @@ _EXPLORING = 0.25  # the share of a batch that is picked without regard to the r
 _DOUBT = 0.03  # noise on the predicted logarithms, so that ties do not always fall one way
 _SECOND_CHANGE = 0.3  # the chance of each further change in one mutation
 _SPREADING = 0.15  # from random plans, the chance that a change goes to all draws of its kind
+_CROSSING = 0.2  # and that a child has two parents
+_WHOLE = 0.25  # and that a size becomes all of its axis, as long runs are seldom drawn
 _FORGETTING = 0.15  # the chance that a change hands a draw back to the solver
 _REACH = 1.5  # factors of two, over which a size's chance falls to about a third
 
@@ -66,8 +68,7 @@ class Evolution:
         found: dict[str, Candidate] = {}
         for _ in range(_ATTEMPTS * _POPULATION):
             if parents:
-                (parent,) = rng.choices(parents, [1 / (1 + rank) for rank in range(len(parents))])
-                children = self._run(self._mutated(parent, rng), rng)
+                children = self._run(self._bred(parents, rng), rng)
             else:
                 children = self._run({}, rng, at_random=True)
             for child in children:
@@ -81,6 +82,13 @@ class Evolution:
         with contextlib.suppress(DoesNotFitError):
             yield self.space.run(trace, rng if at_random or not self._analytic else None)
 
+    def _bred(self, parents: Sequence[Candidate], rng: random.Random) -> Trace:
+        (parent,) = rng.choices(parents, [1 / (1 + rank) for rank in range(len(parents))])
+        if self._analytic or rng.random() >= _CROSSING:
+            return self._mutated(parent, rng)
+        other = rng.choice(parents).trace
+        return {**other, **parent.trace} | {name: value for name, value in other.items() if rng.random() < 0.5}
+
     def _mutated(self, parent: Candidate, rng: random.Random) -> Trace:
         trace, sites = dict(parent.trace), [site for site in parent.sites if site.options and site.weight > 0]
         while sites:
@@ -88,7 +96,9 @@ class Evolution:
             if self._analytic and site.name in trace and rng.random() < _FORGETTING:
                 del trace[site.name]
             else:
-                value = trace[site.name] = _other(site, trace.get(site.name), rng)
+                is_whole = not self._analytic and site.now is not None and rng.random() < _WHOLE
+                value = site.options[-1] if is_whole else _other(site, trace.get(site.name), rng)
+                trace[site.name] = value
                 if not self._analytic and rng.random() < _SPREADING:
                     trace |= {
                         x.name: value for x in sites if kind_of(x.name) == kind_of(site.name) and x.takes(value)
