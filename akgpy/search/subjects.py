@@ -43,22 +43,33 @@ class Draws:
         self.given, self.rng = trace, rng
         self.trace: dict[str, Any] = {}
         self.sites: dict[str, Site] = {}
+        self._donors: dict[str, str] = {}
 
     def draw(self, site: Site) -> Any:
         if site.name in self.sites:
             raise AkgError(f"rules: two draws are called {site.name!r}; give one of them another name")
         self.sites[site.name], value = site, self.given.get(site.name)
         if not site.takes(value):
-            value = (
-                self.rng.choice(self._inherited(site) or site.options) if self.rng and site.options else None
-            )
+            value = self._inherited(site, self.rng) if self.rng and site.options else None
         if value is not None:
             self.trace[site.name] = value
         return value
 
-    def _inherited(self, site: Site) -> list[Any]:
-        """A nest gets a new name when a producer moves. What was drawn for the others beats chance."""
-        return [x for name, x in self.given.items() if kind_of(name) == kind_of(site.name) and site.takes(x)]
+    def _inherited(self, site: Site, rng: random.Random) -> Any:
+        """A nest gets a new name when a producer moves. It takes the draws of one nest that suits it."""
+        alike = {
+            _subject_of(name): x
+            for name, x in self.given.items()
+            if kind_of(name) == kind_of(site.name) and site.takes(x)
+        }
+        if not alike:
+            return rng.choice(site.options)
+        donor = self._donors.setdefault(_subject_of(site.name), rng.choice(list(alike)))
+        return alike[donor] if donor in alike else rng.choice(site.options)
+
+
+def _subject_of(name: str) -> str:
+    return name.split(" ", 2)[1]
 
 
 def kind_of(name: str) -> list[str]:
