@@ -24,5 +24,5 @@ def _device_for_simulator(request, monkeypatch):
         return
     from akgpy.runtime.gpu.program import DeviceProgram
 
-    monkeypatch.setattr("akgpy.backends.gpu_program", DeviceProgram)
+    monkeypatch.setattr("akgpy.backends.cuda.gpu_program", DeviceProgram)
     monkeypatch.setattr(DeviceProgram, "counts", property(lambda _: pytest.skip("a device counts nothing")))

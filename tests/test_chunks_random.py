@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import akgpy
-from akgpy import backends
+from akgpy.backends.cpu import CpuStages
 from akgpy.rewrite import repeating
 from contraction_checks import seeds, targets
 from random_programs import PAIRWISE_STEPS, RandomProgram
@@ -63,13 +63,13 @@ def test_a_limit_changes_no_result(seed, target):
 @pytest.mark.parametrize("seed", seeds(40))
 def test_every_operator_can_be_cut(seed, monkeypatch):
     """Programs are said to store all their tensors, so that those are cut too which fusion would swallow."""
-    real = backends._CpuStages.demand.fget
+    real = CpuStages.demand.fget
 
     def inflated(stages):
         demand = real(stages)
         return demand._replace(nbytes=demand.nbytes + sum(t.nbytes for t in stages.request.graph.tensors))
 
-    monkeypatch.setattr(backends._CpuStages, "demand", property(inflated))
+    monkeypatch.setattr(CpuStages, "demand", property(inflated))
     program = RandomProgram(seed, PAIRWISE_STEPS)
     total = sum(tensor.nbytes for tensor in akgpy.trace(program.function, *dense(program)).tensors)
     within_a_limit(program, int(total * random.Random(seed).choice([0.6, 0.3, 0.15])))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import akgpy
-from akgpy import backends
+from akgpy.backends import stages
 from children import in_child
 from composite_files import kernel, operator, tensor, write
 
@@ -40,7 +40,7 @@ def test_a_child_compiles_although_a_thread_was_compiling_at_the_fork(way, tmp_p
     x, y = tensor("x", [-1, 200]), tensor("y", [-1, 200])
     graph = akgpy.load(write(tmp_path / "k.json", kernel([x], [operator("Neg", [x], y)])))
     function = akgpy.jit(lambda x: (-x,)) if way == "jit" else akgpy.compile(graph)
-    inside, release, plan = threading.Event(), threading.Event(), backends.plan_fusion
+    inside, release, plan = threading.Event(), threading.Event(), stages.plan_fusion
 
     def waiting(*arguments):
         if not inside.is_set():
@@ -49,7 +49,7 @@ def test_a_child_compiles_although_a_thread_was_compiling_at_the_fork(way, tmp_p
         return plan(*arguments)
 
     monkeypatch.setenv("AKGPY_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(backends, "plan_fusion", waiting)
+    monkeypatch.setattr(stages, "plan_fusion", waiting)
     with ThreadPoolExecutor(1) as pool:
         pending = pool.submit(function, X)
         assert inside.wait(60)

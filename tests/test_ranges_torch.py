@@ -3,7 +3,7 @@
 import pytest
 
 import akgpy
-from akgpy import backends
+from akgpy.backends.cpu import CpuStages
 
 torch = pytest.importorskip("torch")
 
@@ -11,13 +11,13 @@ torch = pytest.importorskip("torch")
 @pytest.fixture
 def compiled(monkeypatch):
     """The graphs that were given to the back end for CPUs."""
-    graphs, start = [], backends._CpuStages.__init__
+    graphs, start = [], CpuStages.__init__
 
     def counted(self, request, strides):
         graphs.append(request.graph)
         start(self, request, strides)
 
-    monkeypatch.setattr(backends._CpuStages, "__init__", counted)
+    monkeypatch.setattr(CpuStages, "__init__", counted)
     torch.manual_seed(0)
     torch._dynamo.reset()
     yield graphs
