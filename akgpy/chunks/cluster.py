@@ -1,8 +1,8 @@
 """Runs a stage's chunks on the workers of a Dask cluster.
 
-Chunks go to whichever worker is least busy, and their results are taken in order, so neither a worker's speed
-nor its death changes a bit. Dask cannot make data again that was sent from here. So after a loss, all that is
-not finished is simply sent and submitted anew.
+Chunks go to whichever worker is least busy or has their data, and their results are taken in order, so neither
+a worker's speed nor its death changes a bit. Dask cannot make data again that was sent from here. So after a
+loss, all that is not finished is simply sent and submitted anew.
 """
 
 import concurrent.futures
@@ -11,7 +11,7 @@ import functools
 import math
 import pickle
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from akgpy.runtime import allocator, cache
 from akgpy.runtime.program import Program
 
 _QUEUED = 2  # chunks for each of a worker's threads, so that it never waits for the next
+_WORTH_WAITING = 1.5  # and how many more it may have than another, if that lacks a chunk's data
 _AHEAD = 8  # chunks for each thread that may be submitted before an earlier one is taken
 _LARGEST_INLINE = 1 << 15  # bytes of a window that goes with its task
 _MOST_LOSSES = 5  # in a row
@@ -151,7 +152,11 @@ class Cluster:
 
 
 def _sent(client: Any, value: Any, worker: str) -> Any:
-    (future,) = client.scatter([value], workers=[worker], hash=False, timeout=1)
+    """Past the scheduler, where the workers are sure to be within reach."""
+    from distributed import LocalCluster
+
+    direct = isinstance(client.cluster, LocalCluster) or None
+    (future,) = client.scatter([value], workers=[worker], hash=False, timeout=1, direct=direct)
     return future
 
 
@@ -168,6 +173,7 @@ class _Spread:
         self._chunks = [(stage.piece(stage.form_at(point)), point) for point in stage.points()]
         self._uses = Counter(_name(part, point) for piece, point in self._chunks for part in piece.sources)
         self._windows: dict[Hashable, Any] = {}
+        self._holders = defaultdict[Hashable, set[str]](set)  # of the windows
         self._tasks: dict[int, _Task] = {}
         self._taken = 0
         self._threads, self._asked = cluster.threads(), time.monotonic()
@@ -196,6 +202,7 @@ class _Spread:
             self._uses[name] -= 1
             if not self._uses[name]:
                 self._windows.pop(name, None)
+                self._holders.pop(name, None)
 
     def _has_failed(self) -> bool:
         task = self._tasks.get(self._taken)
@@ -221,11 +228,18 @@ class _Spread:
         busy = Counter(task.worker for task in self._tasks.values() if not task.future.done())
         last = min(len(self._chunks), self._taken + _AHEAD * sum(threads.values()))
         for number in range(self._taken + len(self._tasks), last):
-            worker = min(threads, key=lambda name: busy[name] / threads[name])
-            if busy[worker] >= _QUEUED * threads[worker]:
+            loads = {name: busy[name] / count for name, count in threads.items()}
+            if min(loads.values()) >= _QUEUED:
                 return
-            busy[worker] += 1
+            busy[worker := self._chosen(*self._chunks[number], loads)] += 1
             self._tasks[number] = _Task(self._submitted(*self._chunks[number], worker), worker)
+
+    def _chosen(self, piece: Piece, point: Point, loads: dict[str, float]) -> str:
+        total = sum(part.nbytes for part in piece.sources) or 1
+        for part in piece.sources:
+            for holder in self._holders[_name(part, point)].intersection(loads):
+                loads[holder] -= _WORTH_WAITING * part.nbytes / total
+        return min(loads, key=loads.__getitem__)
 
     def _submitted(self, piece: Piece, point: Point, worker: str) -> Any:
         windows = [self._window(part, point, worker) for part in piece.sources]
@@ -256,6 +270,7 @@ class _Spread:
                 return values
             self._windows[name] = _sent(self._client, values, worker)
             store.release()
+        self._holders[name].add(worker)
         return self._windows[name]
 
     def drop(self) -> None:
@@ -263,6 +278,7 @@ class _Spread:
         futures = [task.future for task in self._tasks.values()]
         self._tasks.clear()
         self._windows.clear()
+        self._holders.clear()
         if futures and self._client.status == "running":
             self._client.cancel(futures)
 
