@@ -1,6 +1,7 @@
 """The Python examples in the documentation run, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,10 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_chart_shows_the_readmes_figures(capsys):
+    """After a change to its table, run python perf/headlines.py > docs/headlines.svg."""
+    runpy.run_path(str(ROOT / "perf" / "headlines.py"), run_name="__main__")
+    drawn = capsys.readouterr().out
+    assert "<rect" in drawn and drawn == (ROOT / "docs" / "headlines.svg").read_text(encoding="utf-8")

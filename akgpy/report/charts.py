@@ -54,11 +54,7 @@ class Chart:
     series: Sequence[Series]
 
     def svg(self) -> str:
-        """A file of its own, which follows the reader's choice of light or dark."""
-        element = self.element()
-        element.set("xmlns", "http://www.w3.org/2000/svg")
-        element.insert(1, tag("style", _STYLE))
-        return tostring(element, encoding="unicode") + "\n"
+        return as_file(self.element())
 
     def element(self) -> Element:
         """For a page, from which it takes the colour of its text."""
@@ -84,6 +80,13 @@ class Chart:
             font_size=12,
             class_="chart",
         )
+
+
+def as_file(svg: Element) -> str:
+    """It follows the reader's choice of light or dark."""
+    svg.set("xmlns", "http://www.w3.org/2000/svg")
+    svg.insert(1, tag("style", _STYLE))
+    return tostring(svg, encoding="unicode") + "\n"
 
 
 class _Scale:
