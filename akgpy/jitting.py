@@ -55,7 +55,8 @@ class Jitted(Inlined):
                 runner = self._find(args, kwargs)  # another thread may have compiled it meanwhile
                 if runner is None:
                     traced = specialise(self.__wrapped__, args, kwargs, self._drift)
-                    runner = traced.runner(compile(traced.graph, **self._options_for(traced, len(args))))
+                    program = compile(traced.graph, **self._options_for(traced, len(args)))
+                    program._proviso, runner = traced.proviso, traced.runner(program)
                     self._runners = (runner, *self._runners[: MOST_PROGRAMS - 1])
                     self._compilations += 1
                     if self._compilations == MOST_PROGRAMS + 1:

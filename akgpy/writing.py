@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -26,9 +27,11 @@ def write_text(path: str, text: str, *, inputs: Iterable[str] = ()) -> None:
 
 @contextlib.contextmanager
 def replacing(path: str, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """The file appears whole or not at all."""
+    """The file appears whole or not at all. It keeps the permissions of one that it replaces."""
     if "\0" in path:
         raise AkgError(f"{path!r}: a path cannot hold a zero byte")
+    if os.path.basename(path) in ("", ".", ".."):
+        raise AkgError(f"{path}: cannot be written: that names a folder, and not a file")
     target = os.path.realpath(path)
     unfinished = Path(os.path.dirname(target), f".akgpy-{secrets.token_hex(8)}")
     try:
@@ -37,10 +40,13 @@ def replacing(path: str, mode: int = 0o666) -> Iterator[BinaryIO]:
                 yield file
         else:
             with open(unfinished, "xb", opener=functools.partial(os.open, mode=mode)) as file:
+                with contextlib.suppress(OSError):  # there is none, or the file system has no permissions
+                    shutil.copymode(target, unfinished)
                 yield file
             unfinished.replace(target)
     except OSError as error:
-        raise AkgError(f"{path}: cannot be written: {error.strerror}") from None
+        place = "" if str(error.filename or path) in (path, target, str(unfinished)) else f"{error.filename}: "
+        raise AkgError(f"{path}: cannot be written: {place}{error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
             unfinished.unlink()

@@ -181,9 +181,13 @@ def test_clearing_spares_other_files_and_programs_in_use(folder):
         return json.loads(CliRunner().invoke(main, ["cache", "--json", *options]).stdout)
 
     program = compile_and_check()
-    (folder / "notes.txt").write_text("mine")
+    mine = [folder / x for x in ("notes.txt", "a" * 64, f"{'b' * 64}/thesis.txt", "unfinished-chapters/1.txt")]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+        os.utime(path.parent, (0, 0))
     assert (shown()["entries"], shown("--clear")["entries"], shown()["bytes"]) == (1, 0, 0)
-    assert (folder / "notes.txt").read_text() == "mine"
+    assert all(path.read_text() == "mine" for path in mine)
     np.testing.assert_array_equal(program(X)[0], X * 2 + TABLE)
 
 

@@ -143,3 +143,18 @@ def test_what_cannot_be_exported_says_why(tmp_path, monkeypatch):
         with pytest.raises(AkgError, match=message):
             mistake()
     assert [x.name for x in tmp_path.iterdir()] == ["saved"]
+
+
+def test_only_a_header_of_akgpys_is_replaced(tmp_path):
+    program = akgpy.compile(akgpy.trace(np.negative, X))
+    for _ in range(2):
+        program.export(tmp_path / "libown.so")
+    (tmp_path / "mine.h").write_text("// mine")
+    with pytest.raises(AkgError, match=r"mine\.h: akgpy did not write this header"):
+        program.export(tmp_path / "libmine.so")
+    assert (tmp_path / "mine.h").read_text() == "// mine" and not (tmp_path / "libmine.so").exists()
+
+
+def test_a_versioned_name_is_not_taken_for_a_saved_programs(tmp_path):
+    arguments = ["build", str(EXAMPLES / "bias_layer_norm.json"), "-o", str(tmp_path / "libv.so.1")]
+    assert "libNAME.so" in CliRunner().invoke(main, arguments).stderr and not list(tmp_path.iterdir())

@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -157,6 +158,57 @@ def test_code_for_another_processor_is_saved_and_refused_on_loading(again, tripl
     )
     with pytest.raises(AkgError, match=rf"p.akgpy: this program cannot run here: .*{message}"):
         again(akgpy.compile(akgpy.trace(np.tanh, X), hardware=chip))
+
+
+@on_x86
+def test_features_that_no_kernel_uses_are_not_asked_for():
+    from akgpy.codegen import target
+
+    host = target.host_processor()
+    assert target.why_not_runnable(replace(host, features=host.features | {"lwp", "sgx", "pconfig"})) is None
+
+
+def test_a_range_that_was_never_called_is_saved_for_a_shape_within_it(again, open_file):
+    graph = akgpy.load(open_file)
+    loaded = again(akgpy.compile(graph, ranges={"axis 0 of argument 0": (40, 64)}))
+    same(loaded(X[:40])[0], akgpy.compile(graph)(X[:40])[0])
+
+
+def test_what_only_jit_checks_is_not_shipped(tmp_path):
+    def branching(x, a):
+        return x * a if a > 0 else x - a
+
+    def shifting(a, b):
+        a += 1
+        return b * 2
+
+    x = X.copy()
+    for program, message in (
+        (akgpy.jit(branching).program(x, 2.0), "only while a keeps its value"),
+        (akgpy.jit(shifting).program(x[1:], x[:-1]), "only while its arguments overlap"),
+    ):
+        for ship in (program.save, program.export):
+            with pytest.raises(AkgError, match=message):
+                ship(tmp_path / "libp.so")
+    assert not list(tmp_path.iterdir())
+
+
+def test_saving_over_a_file_keeps_its_permissions_and_takes_it_for_no_folder(saved):
+    program = akgpy.load_program(saved)
+    saved.chmod(0o600)
+    program.save(saved)
+    assert saved.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(AkgError, match="names a folder"):
+        program.save(f"{saved}/")
+
+
+def test_a_missing_temporary_folder_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("AKGPY_CACHE_DIR", str(tmp_path / "cache"))
+    program = akgpy.compile(akgpy.trace(np.negative, X))
+    akgpy.clear_cache()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    with pytest.raises(AkgError, match=r"gone.*No such file"):
+        program.save(tmp_path / "p.akgpy")
 
 
 def test_a_damaged_file_is_refused_or_right(saved):

@@ -31,6 +31,7 @@ _C_TYPES = {
     "float64": "double",
 }
 _FLAGS = "-O2 -std=gnu11 -shared -fPIC -pthread -Wl,-z,defs -Wl,-z,noexecstack -Wl,--version-script=exports"
+_MARK = "/* Built by akgpy"
 _LONGEST_COMPLAINT = 2000
 
 
@@ -45,7 +46,9 @@ def export_library(program: Program, path: str | os.PathLike[str]) -> None:
             f"{library}: a native library needs a C compiler, and there is no cc on PATH; install one"
         )
     name, (code, parts) = found[1], _code(program, library)
-    header = "\n".join(_header(program, name, code))
+    header, header_path = "\n".join(_header(program, name, code)), library.with_name(f"{name}.h")
+    if _is_the_users(header_path):
+        raise AkgError(f"{header_path}: akgpy did not write this header; move it, or rename the library")
     with (
         writing.replacing(str(library), 0o777) as file,
         tempfile.TemporaryDirectory(prefix="akgpy-") as folder,
@@ -77,7 +80,17 @@ def export_library(program: Program, path: str | os.PathLike[str]) -> None:
             raise AkgError(f"{library}: cc fails:\n{finished.stderr[:_LONGEST_COMPLAINT]}")
         with open(Path(folder, "built"), "rb") as built:
             shutil.copyfileobj(built, file)
-        writing.write_text(str(library.with_name(f"{name}.h")), header + "\n")
+        writing.write_text(str(header_path), header + "\n")
+
+
+def _is_the_users(header: Path) -> bool:
+    if not os.path.isfile(header):
+        return False
+    try:
+        with open(header, "rb") as file:
+            return file.read(len(_MARK)) != _MARK.encode()
+    except OSError:
+        return True
 
 
 def _code(program: Program, library: Path) -> tuple[CpuCode, linking.Code]:
@@ -113,7 +126,7 @@ def _signature(program: Program, name: str) -> str:
 
 
 def _header(program: Program, name: str, code: CpuCode) -> Iterator[str]:
-    yield f"/* Built by akgpy for {code.cpu}. A function that fails returns the reason, and otherwise NULL. */"
+    yield f"{_MARK} for {code.cpu}. A function that fails returns the reason, and otherwise NULL. */"
     yield '#pragma once\n#include <stdint.h>\n#ifdef __cplusplus\nextern "C" {\n#endif\n'
     yield "/* Its threads and its temporaries. It serves one call at a time, and does not survive a fork. */"
     yield f"typedef struct {name}_program {name}_program;\n"

@@ -1,6 +1,7 @@
 """``akgpy build``: a program that is compiled now, and run later or elsewhere."""
 
 import os
+import re
 from typing import Any
 
 import click
@@ -49,7 +50,7 @@ def build(
     """
     writing.require_other(output, [path, hardware, *filter(None, [options["database"]])])
     chip, graph = akgpy.hwmodels.load(hardware), kernel_graph(path, extents)
-    is_library = output.endswith(".so")
+    is_library = bool(re.search(r"\.so(\.\d+)*$", output))
     if runs_cuda(machine(chip)) and not is_library:
         kernels, report, nbytes = _bundled(path, output, graph, chip, has_reference=reference, **options)
     else:

@@ -16,6 +16,12 @@ _LLVM_OPTIONS = [
     "-unroll-allow-partial:bool=false",
     "-disable-licm-promotion:bool=true",  # it would keep one register tile's sums alive during the next
 ]
+#: Features that no kernel's code uses. Virtual machines hide many of them.
+_FOR_SYSTEMS = (
+    "cldemote clflushopt clwb clzero enqcmd fsgsbase hreset invpcid kl lwp movdir64b movdiri mwaitx pconfig "
+    "pku ptwrite rdpid rdpru rdrnd rdseed rtm serialize sgx shstk tsxldtrk uintr waitpkg wbnoinvd widekl "
+    "xsavec xsaveopt xsaves"
+)
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _SYSTEMS = {"linux": "linux", "darwin": "darwin", "macos": "darwin", "windows": "windows"}
 
@@ -93,5 +99,5 @@ def why_not_runnable(wanted: Processor) -> str | None:
     if wanted.triple != host.triple and _family(wanted.triple) != _family(host.triple):
         return f"it is built for {wanted.triple}, and this machine is {host.triple}"
     reported = set(map(str, tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()))
-    missing = sorted((wanted.features & reported) - host.features)
+    missing = sorted((wanted.features & reported) - host.features - set(_FOR_SYSTEMS.split()))
     return f"it is built for {wanted.cpu}, and this processor lacks {', '.join(missing)}" if missing else None

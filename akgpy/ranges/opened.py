@@ -33,12 +33,18 @@ class OpenProgram(ByShapes):
             for k, pair in enumerate(zip(graph.shapes, names, strict=True))
         ]
         limits = _limits([axis for axes in self._axes for axis in axes if isinstance(axis, str)], ranges)
+        self._limits = limits
         self._family = Family(self._built, limits, compile_graph, (0 if ranges else 1) if can_open else None)
         self._compile, self._bound = compile_graph, dict[tuple[Shape, ...], Program]()
 
     @cached_property
     def _example(self) -> Program:
-        return self._compile(self._graph)
+        values = self._values([tensor.shape for tensor in self._graph.inputs])
+        allowed = {
+            name: max(least, values[name] if most is None else min(values[name], most))
+            for name, (least, most) in self._limits.items()
+        }
+        return self._compile(self._graph if allowed == values else self._built(allowed))
 
     @property
     def compilations(self) -> int:

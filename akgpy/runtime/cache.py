@@ -39,7 +39,8 @@ def _toolchain() -> str:
 
 
 def key(parts: Iterable[str]) -> str:
-    return hashlib.sha256(json.dumps([FORMAT_VERSION, _toolchain(), *parts]).encode()).hexdigest()
+    """Its ending tells an entry from other files that are named by their digests."""
+    return hashlib.sha256(json.dumps([FORMAT_VERSION, _toolchain(), *parts]).encode()).hexdigest() + "-akgpy"
 
 
 def load_bytes(name: str) -> bytes | None:

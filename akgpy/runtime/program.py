@@ -104,6 +104,7 @@ class Program:
     _largest_held_arena = 1 << 20  # a larger one goes back to the allocator, whose microseconds it hides
     #: Given this program and a call's inputs and destinations, another that should take them, or None.
     _detour: Callable[["Program", Sequence[Any]], "Program | None"] | None = None
+    _proviso: str | None = None  # what it assumes of its arguments, and leaves to ``jit`` to check
 
     def __init__(
         self,
@@ -157,13 +158,19 @@ class Program:
         """Writes one file, from which ``akgpy.load_program`` makes this program again without compiling."""
         from akgpy.artefacts.saving import save_program
 
+        self._require_no_proviso("save")
         save_program(self, path)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes a CPU's program as the C library ``libNAME.so``, with ``NAME.h`` beside it. Needs ``cc``."""
         from akgpy.artefacts.native import export_library
 
+        self._require_no_proviso("export")
         export_library(self, path)
+
+    def _require_no_proviso(self, method: str) -> None:
+        if self._proviso:
+            raise AkgError(f"{method}: this program of {self._graph.name} is right only while {self._proviso}")
 
     def _supply(self, values: Mapping[int, Any]) -> None:
         """Copies of these inputs stand in for them in calls that leave them out."""

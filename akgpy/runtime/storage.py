@@ -21,8 +21,8 @@ from akgpy.hwmodels.quantities import byte_count
 
 DEFAULT_LIMIT = 2 << 30
 
-_ENTRY = re.compile(r"(simulator-)?[0-9a-f]{64}(\.(json|cubin|so))?")
-_UNFINISHED = re.compile(r"unfinished-\w{8}")
+_ENTRY = re.compile(r"(simulator-)?[0-9a-f]{64}-akgpy(\.(json|cubin|so))?")
+_UNFINISHED = re.compile(r"unfinished-akgpy-\w{8}")
 _ABANDONED_AFTER = 24 * 3600  # seconds
 _TALLY = ".akgpy-tally"  # its length counts the blocks written since the last trim
 _BLOCK = 4096
@@ -50,7 +50,9 @@ def adding(name: str) -> Iterator[Path]:
     """A free path for a file or a folder, which then becomes the entry. Raises OSError if that fails."""
     most, home = limit(), folder()
     home.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=home, ignore_cleanup_errors=True) as parent:
+    with tempfile.TemporaryDirectory(
+        prefix="unfinished-akgpy-", dir=home, ignore_cleanup_errors=True
+    ) as parent:
         yield (path := Path(parent, "entry"))
         nbytes = _entry(path).nbytes
         if nbytes > most:

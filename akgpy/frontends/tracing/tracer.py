@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from akgpy.errors import AkgError
@@ -28,6 +28,7 @@ class Specialisation:
     arguments: list[str]  # the script's variables for the inputs of the graph
     labels: list[str]  # the names of the call's arguments, the positional ones first
     fixed: list[int]  # the inputs of the graph that are constants, whatever the user says
+    proviso: str | None  # what the graph assumes of its inputs, and only the script checks
 
     def runner(self, program: Function) -> Runner:
         return self.script.build(program, self.arguments)
@@ -65,7 +66,8 @@ def specialise(
         if not spans:
             return _finish(function, returned, mirror, inputs, written, labels)
     with _traced(function, args, kwargs, drift, spans) as (returned, mirror, inputs):
-        return _finish(function, returned, mirror, inputs, written, labels)
+        traced = _finish(function, returned, mirror, inputs, written, labels)
+        return replace(traced, proviso="its arguments overlap as they did; pass separate arrays")
 
 
 @contextmanager
@@ -163,4 +165,5 @@ def _finish(
         _graph(function, used, results.outputs),
         [k for k, entry in enumerate(used) if entry.is_fixed],
     )
-    return Specialisation(graph, script, [entry.source for entry in used], labels, fixed)
+    provisos = (f"{x.origin} keeps its value, which Python code needed; use akgpy.trace" for x in probe.inputs)
+    return Specialisation(graph, script, [entry.source for entry in used], labels, fixed, next(provisos, None))
