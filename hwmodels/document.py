@@ -4,6 +4,7 @@ PyYAML only parses. Scalars stay text until the model reads them, so ``no``, ``0
 never taken for what YAML 1.1 would make of them, and no tag constructs an object.
 """
 
+import itertools
 import re
 from dataclasses import dataclass, field
 
@@ -33,6 +34,16 @@ class _Loader(yaml.SafeLoader):
     """Stops at deep nesting, which the parser would follow by recursion."""
 
     depth = 0
+
+    def scan_to_next_token(self) -> None:
+        """YAML allows a tab wherever it indents nothing, but PyYAML allows none."""
+        super().scan_to_next_token()
+        while self.peek() == "\t":
+            end = next(k for k in itertools.count() if self.peek(k) not in " \t")
+            if self.allow_simple_key and not self.flow_level and self.peek(end) not in "#\r\n\0":
+                break
+            self.forward(end)
+            super().scan_to_next_token()
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         if self.depth > MAX_DEPTH:

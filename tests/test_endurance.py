@@ -1,5 +1,6 @@
 """One process under long and mixed use: threads, forks, PyTorch's pool, and memory."""
 
+import functools
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -116,3 +117,28 @@ def test_a_chain_of_ten_thousand_operators_meets_no_recursion_limit(hardware, tm
         want = (want + x) * x
     akgpy.compile(graph).save(tmp_path / "chain.akgpy")
     same(akgpy.load_program(tmp_path / "chain.akgpy")(x)[0], want)
+
+
+def test_a_long_chain_of_views_is_read_and_written():
+    def turned(x):
+        rest = x[1:]
+        for _ in range(1101):
+            rest = rest.T
+        x[-1] = 7
+        last = rest.sum()
+        rest[0] = 5
+        return last
+
+    x, y = np.arange(12).reshape(3, 4), np.arange(12).reshape(3, 4)
+    assert akgpy.jit(turned)(x) == turned(y)
+    same(x, y)
+
+
+def test_nesting_beyond_the_stack_is_an_error():
+    def nested(x):
+        return functools.reduce(lambda inner, _: [inner], range(3000), x)
+
+    for way in (akgpy.trace, lambda function, x: akgpy.jit(function)(x)):
+        for function, x in ((nested, X), (len, nested(X))):
+            with pytest.raises(akgpy.AkgError, match="nested too deeply"):
+                way(function, x)

@@ -113,6 +113,11 @@ def test_files_saved_on_windows(read, encoding):
     assert read(SMALL.replace("\n", "\r\n").encode(encoding)) == read(SMALL)
 
 
+def test_tabs_that_indent_nothing_are_spaces(read):
+    tabbed = SMALL.replace(": ", ":\t").replace(", ", ",\t").replace("4\n", "4\t# cores\n\t\n")
+    assert read(tabbed.replace("GiB\n", "GiB\t\n")) == read(SMALL)
+
+
 def test_names_stay_text(read):
     assert [read(SMALL.replace("small", name)).name for name in ("no", "910")] == ["no", "910"]
 

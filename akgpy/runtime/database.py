@@ -102,7 +102,7 @@ class Database:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, ValueError, LookupError, TypeError, AttributeError) as error:
+        except (sqlite3.Error, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             self.close()
             cause = error if isinstance(error, sqlite3.Error) else f"a record is damaged ({error})"
             raise AkgError(f"{self.name}: the tuning database cannot be used: {cause}") from None

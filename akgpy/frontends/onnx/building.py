@@ -35,6 +35,9 @@ class Builder:
         """The values of ``outputs``. What is ``given`` takes the place of an initializer of that name."""
         if self._depth > MAX_DEPTH:
             raise AkgError(f"subgraphs and functions are nested more than {MAX_DEPTH} deep, or call themselves")
+        self._count += len(body.nodes)
+        if self._count > MAX_NODES:
+            raise AkgError(f"with its loops and functions written out, the model has over {MAX_NODES} nodes")
         values: ChainMap[str, Value] = ChainMap({**body.weights, **given}, around)  # type: ignore[arg-type]
         self._depth += 1
         try:
@@ -50,9 +53,6 @@ class Builder:
         return [_looked_up(name, values) for name in outputs]
 
     def _evaluate(self, node: Node, values: ChainMap[str, Value]) -> None:
-        self._count += 1
-        if self._count > MAX_NODES:
-            raise AkgError(f"with its loops and functions written out, the model has over {MAX_NODES} nodes")
         operands = [_looked_up(name, values) for name in node.inputs]
         if node.schema is not None:
             _check_types(node, node.schema, operands)

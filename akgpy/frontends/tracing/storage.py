@@ -49,19 +49,30 @@ class View:
         self.parent, self.key = parent, key
         self.writable: bool = put is not None and parent.writable
         self._get, self._put = get, put
-        self._whole = parent.read()
-        self._part = current().shared(get(self._whole))
+        self._storage: Storage = parent if isinstance(parent, Storage) else parent._storage
+        self._part = current().shared(get(parent.read()))
+        self._whole = self._storage.read()  # as it was when the part was taken
 
     def read(self) -> Tensor:
-        whole = self.parent.read()
-        if whole is not self._whole:
-            self._whole, self._part = whole, current().shared(self._get(whole))
-        return self._part
+        """A chain of views may be longer than Python's stack is deep."""
+        whole, stale = self._storage.read(), list[View]()
+        place: Storage | View = self
+        while isinstance(place, View) and place._whole is not whole:
+            stale.append(place)
+            place = place.parent
+        part = place._part if isinstance(place, View) else whole
+        for view in reversed(stale):
+            part = current().shared(view._get(part))
+            view._whole, view._part = whole, part
+        return part
 
     def write(self, tensor: Tensor) -> None:
-        if self._put is None:
-            raise AkgError(_READ_ONLY)
-        self.parent.write(self._put(self.parent.read(), tensor))
+        place: Storage | View = self
+        while isinstance(place, View):
+            if place._put is None:
+                raise AkgError(_READ_ONLY)
+            tensor, place = place._put(place.parent.read(), tensor), place.parent
+        place.write(tensor)
 
 
 def axis_order(strides: Strides) -> list[int]:

@@ -126,6 +126,10 @@ def _blaming(function: Function) -> Iterator[None]:
     except AkgError as error:
         error.args = (f"{_name(function)}: {error}",)
         raise
+    except RecursionError:
+        raise AkgError(
+            f"{_name(function)}: an argument or a result is nested too deeply for Python's stack; flatten it"
+        ) from None
 
 
 def _labels(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
