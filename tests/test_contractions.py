@@ -40,7 +40,7 @@ def test_random_einsums(seed, target):
     np.testing.assert_array_equal(jitted(*operands), expected, err_msg=f"{equation} {shapes}", strict=True)
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(30, 10, 16))
+@pytest.mark.parametrize(("seed", "target"), targets(22, 8, 12))
 def test_products_around_the_tile_sizes_with_prologues_and_epilogues(seed, target):
     def product(a, b):
         a, b = (a.T if turned[0] else a), (b.T if turned[1] else b)

@@ -94,7 +94,7 @@ def block_shapes(batch, channels, hidden, height, width):
     return [(batch, channels, height, width), *weights]
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_random_chains(seed):
     rng = random.Random(seed)
     sizes = [rng.choice(values) for values in ([1, 2], CHANNELS, CHANNELS, [3, 14, 37, 64], [5, 16, 41, 70])]

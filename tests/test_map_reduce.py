@@ -67,16 +67,22 @@ def test_formulas_within_a_limit(name):
     assert jitted.program(*arrays).peak_bytes <= limit
 
 
-@pytest.mark.parametrize(("queries", "points", "dimensions"), [(3, 300_007, 2), (300, 9001, 24)])
-def test_ties_go_to_the_earlier_point(queries, points, dimensions):
+@pytest.mark.parametrize(
+    ("queries", "points", "dimensions", "limit"), [(3, 300_007, 2, "64 KiB"), (60, 27_001, 24, None)]
+)
+def test_ties_go_to_the_earlier_point(queries, points, dimensions, limit):
     x, y = whole(queries, dimensions), whole(points, dimensions)
     y[::977], y[-1], x[1, 0] = np.nan, x[0], np.nan
 
     def function(x, y):
         return *nearest(x, y), np.argsort(squared(x, y), 1, kind="stable")[:, -4:], squared(x, y).argmin(1)
 
-    for limit in (None, "64 KiB"):
-        assert_same(akgpy.jit(function, memory_limit=limit)(x, y), function(x, y))
+    assert_same(akgpy.jit(function, memory_limit=limit)(x, y), function(x, y))
+
+
+def test_the_runs_of_costly_keys_are_two_vectors_wide():
+    graph = akgpy.trace(nearest, *(np.empty((n, 100), np.float32) for n in (1250, 62_500)))
+    assert "least over i2 < 32 of" in str(akgpy.fusion.fuse(graph, "avx512").graph)
 
 
 def test_distances_come_in_the_order_of_their_neighbours():

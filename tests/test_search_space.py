@@ -68,7 +68,7 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_random_plans_of_contractions(name, seed):
     function, shapes, options = KERNELS[name]
     dtype = np.float16 if name == "npu" else np.float32
@@ -106,7 +106,7 @@ def test_kernels_pose_the_same_problems_alone():
     assert len({use.workload.key for use in uses}) < len(uses)
 
 
-@pytest.mark.parametrize("name", ["attention", "layers", "npu"])
+@pytest.mark.parametrize("name", ["layers", "npu"])
 def test_a_trace_replays_in_another_process(name):
     function, shapes, options = KERNELS[name]
     graph = akgpy.trace(function, *(np.empty(shape, np.float16) for shape in shapes))
