@@ -25,7 +25,7 @@ test: $(VENV)/.has-akgpy $(VENV)/.has-test $(CUDA)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 perf: $(VENV)/.has-akgpy $(VENV)/.has-perf $(CUDA)
 	$(BIN)/python perf/latency.py --data $(DATA)

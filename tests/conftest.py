@@ -1,4 +1,11 @@
+import gc
+
 import pytest
+
+
+def pytest_configure():
+    """With PyTorch and TVM loaded, collecting as often as Python likes takes a tenth of the time."""
+    gc.set_threshold(50_000, 10, 10)
 
 
 def pytest_addoption(parser):

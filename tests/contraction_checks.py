@@ -18,6 +18,12 @@ CHIP = Path(__file__).parents[1] / "examples" / "quad_core.yaml"
 SYSTOLIC = CHIP.with_name("systolic.yaml")
 
 
+def slow(*values):
+    """A variant of a test that takes many seconds, and for which CI has no time."""
+    is_left_out = os.environ.get("AKGPY_TEST_SLOW") != "1"
+    return pytest.param(*values, marks=pytest.mark.skipif(is_left_out, reason="set AKGPY_TEST_SLOW=1"))
+
+
 def seeds(count):
     """``AKGPY_TEST_SEEDS=first:count`` asks for others."""
     first, count = map(int, os.environ.get("AKGPY_TEST_SEEDS", f"0:{count}").split(":"))

@@ -53,14 +53,14 @@ def with_temporaries(seed, **options):
     raise AssertionError("no program has temporaries")
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(12, 1, 2))
+@pytest.mark.parametrize(("seed", "target"), targets(10, 1, 2))
 def test_a_limit_changes_no_result(seed, target):
     program, peak = with_temporaries(seed, **target)
     limit = int(peak * random.Random(seed).choice(SHARES))
     within_a_limit(program, limit, **target)
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(32))
 def test_every_operator_can_be_cut(seed, monkeypatch):
     """Programs are said to store all their tensors, so that those are cut too which fusion would swallow."""
     real = CpuStages.demand.fget

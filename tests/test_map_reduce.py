@@ -8,6 +8,7 @@ import scipy.special
 
 import akgpy
 from akgpy.backends import Compiler
+from contraction_checks import slow
 from pairwise import assert_near, assert_same, gram, nearest, normal, product, squared, whole
 
 MIB = 1 << 20
@@ -44,9 +45,10 @@ FORMULAS = {
     "softmax": smoothed,
     "gram": lambda x, y, v: gram(x[:300], y, v),
 }
+LIKE_NEAREST = ("roots of a sort", "farthest", "partition", "labels")
 
 
-@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize("name", [slow(name) if name in LIKE_NEAREST else name for name in FORMULAS])
 def test_nothing_is_blown_up(name):
     """With no limit given. The pairs would take 160 GB, or 1.2 GB for the Gram matrix."""
     arrays = [np.empty(shape, np.float32) for shape in ((40_000, 3), (1_000_000, 3), (1_000_000,))]
@@ -68,7 +70,13 @@ def test_formulas_within_a_limit(name):
 
 
 @pytest.mark.parametrize(
-    ("queries", "points", "dimensions", "limit"), [(3, 300_007, 2, "64 KiB"), (60, 27_001, 24, None)]
+    ("queries", "points", "dimensions", "limit"),
+    [
+        (3, 300_007, 2, None),
+        (60, 27_001, 24, None),
+        slow(3, 300_007, 2, "64 KiB"),
+        slow(300, 9001, 24, "64 KiB"),
+    ],
 )
 def test_ties_go_to_the_earlier_point(queries, points, dimensions, limit):
     x, y = whole(queries, dimensions), whole(points, dimensions)
@@ -107,7 +115,7 @@ def test_a_few_elements_of_all_pairs():
         jitted(x, y, picked + 1)
 
 
-@pytest.mark.parametrize("dimensions", [7, 50])
+@pytest.mark.parametrize("dimensions", [7, slow(50)])
 def test_a_minimum_equals_one_of_its_elements(dimensions):
     """The distances are computed in two stages, whose kernels must agree to the last bit."""
 

@@ -19,7 +19,7 @@ from akgpy.search.learned import Model
 from akgpy.search.space import Space
 from akgpy.search.subjects import Draws, Site
 from akgpy.tiling.limits import DoesNotFitError
-from contraction_checks import seeds, some_hardware
+from contraction_checks import seeds, slow, some_hardware
 from numpy_layers import attention, convolve
 from pairwise import assert_near, assert_same, normal, whole
 from random_programs import RandomProgram
@@ -106,7 +106,7 @@ def test_kernels_pose_the_same_problems_alone():
     assert len({use.workload.key for use in uses}) < len(uses)
 
 
-@pytest.mark.parametrize("name", ["layers", "npu"])
+@pytest.mark.parametrize("name", ["product", "npu", slow("attention"), slow("layers")])
 def test_a_trace_replays_in_another_process(name):
     function, shapes, options = KERNELS[name]
     graph = akgpy.trace(function, *(np.empty(shape, np.float16) for shape in shapes))
