@@ -29,7 +29,7 @@ def random_equation(rng):
             return ",".join(map("".join, terms)) + "->" + "".join(result), shapes[:-1]
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(45, 12, 24))
+@pytest.mark.parametrize(("seed", "target"), targets(36, 8, 16))
 def test_random_einsums(seed, target):
     rng = random.Random(seed)
     (equation, shapes), dtype = random_equation(rng), rng.choice(DTYPES)

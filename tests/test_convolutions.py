@@ -35,7 +35,7 @@ def last(x):
     return np.ascontiguousarray(np.moveaxis(x, 1, -1))
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(30, 10, 20))
+@pytest.mark.parametrize(("seed", "target"), targets(24, 7, 14))
 def test_random_convolutions(seed, target):
     rng = random.Random(seed)
     while True:

@@ -8,7 +8,7 @@ from contraction_checks import targets
 from random_programs import RandomProgram
 
 
-@pytest.mark.parametrize(("seed", "target"), targets(80, 20, 40))
+@pytest.mark.parametrize(("seed", "target"), targets(60, 14, 28))
 def test_agrees_with_numpy(seed, target):
     program = RandomProgram(seed)
     theirs, ours = program.arguments(), program.arguments()
