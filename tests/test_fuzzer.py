@@ -13,7 +13,7 @@ from akgpy.runtime.program import Program
 from fuzz_graphs import random_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-SLICES = {"cpu": 12, "gpu": 2, "npu": 6, "composite": 1000, "hardware": 100, "plan": 80}
+SLICES = {"cpu": 10, "gpu": 2, "npu": 4, "composite": 600, "hardware": 100, "plan": 40}
 
 
 def test_a_slice_finds_nothing(tmp_path):

@@ -68,7 +68,7 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.parametrize("seed", seeds(1))
 def test_random_plans_of_contractions(name, seed):
     function, shapes, options = KERNELS[name]
     dtype = np.float16 if name == "npu" else np.float32

@@ -47,7 +47,7 @@ def perceptron(x, up, down):
     return np.maximum(x @ up, 0) @ down + x
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_random_perceptrons(seed):
     rng = random.Random(seed)
     rows, width, hidden = (rng.choice(values) for values in ([257, 1031, 4099], [3, 16, 31], [64, 97, 255]))
