@@ -4,7 +4,7 @@ import math
 import re
 from pathlib import Path
 
-from akgpy.report.charts import as_file
+from akgpy.report.charts import as_file, drawing
 from akgpy.report.markup import tag
 
 README = Path(__file__).parents[1] / "README.md"
@@ -25,20 +25,9 @@ def bar(name, ratio, top):
 def chart():
     rows = ROW.findall(README.read_text(encoding="utf-8"))
     height = TOP + PITCH * len(rows) + 6
-    return tag(
-        "svg",
-        tag("title", TITLE),
-        tag("text", TITLE, x=WIDTH / 2, y=20, text_anchor="middle", font_weight="600"),
-        (bar(name, ratio, TOP + PITCH * k) for k, (name, ratio) in enumerate(rows)),
-        tag("path", d=f"M{PARITY} {TOP - 4}V{height - 8}", stroke="currentColor"),
-        viewBox=f"0 0 {WIDTH} {height}",
-        width=WIDTH,
-        height=height,
-        role="img",
-        fill="currentColor",
-        font_family="system-ui, sans-serif",
-        font_size=12,
-    )
+    bars = (bar(name, ratio, TOP + PITCH * k) for k, (name, ratio) in enumerate(rows))
+    parity = tag("path", d=f"M{PARITY} {TOP - 4}V{height - 8}", stroke="currentColor")
+    return drawing(TITLE, WIDTH, height, bars, parity)
 
 
 if __name__ == "__main__":

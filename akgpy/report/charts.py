@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree.ElementTree import Element, tostring
 
-from akgpy.report.markup import tag
+from akgpy.report.markup import Content, tag
 from akgpy.words import number
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 420, 84, 406, 34, 264  # of the whole, and the edges of the frame
@@ -63,23 +63,32 @@ class Chart:
         y = _Scale(self.y, [point.y for point in points], _BOTTOM, _TOP)
         coloured = list(zip(self.series, itertools.cycle(_COLOURS), strict=False))
         legend, height = _legend(coloured)
-        return tag(
-            "svg",
-            tag("title", self.title),
-            _centred(self.title, _WIDTH / 2, 20, font_weight="600"),
+        return drawing(
+            self.title,
+            _WIDTH,
+            height,
             _frame(x, y),
             (_marks(series, colour, x, y) for series, colour in coloured),
             _labels([(x(point.x), y(point.y), point.label) for point in points if point.label]),
             legend,
-            viewBox=f"0 0 {_WIDTH} {height}",
-            width=_WIDTH,
-            height=height,
-            role="img",
-            fill="currentColor",
-            font_family="system-ui, sans-serif",
-            font_size=12,
-            class_="chart",
         )
+
+
+def drawing(title: str, width: int, height: int, *content: Content) -> Element:
+    return tag(
+        "svg",
+        tag("title", title),
+        _centred(title, width / 2, 20, font_weight="600"),
+        content,
+        viewBox=f"0 0 {width} {height}",
+        width=width,
+        height=height,
+        role="img",
+        fill="currentColor",
+        font_family="system-ui, sans-serif",
+        font_size=12,
+        class_="chart",
+    )
 
 
 def as_file(svg: Element) -> str:
