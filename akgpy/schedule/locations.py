@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+#: Bytes left between what two cores keep writing. Prefetchers run many lines ahead, and would take a nearer
+#: core's lines away from it.
+BETWEEN_CORES = 2048
+
 
 @dataclass(frozen=True, slots=True)
 class Location:

@@ -19,6 +19,7 @@ from akgpy.ir.statements import Statement, buffer
 from akgpy.poly import model
 from akgpy.poly.tiles import Placement, Tiling, check_order, once_each, tile_loops
 from akgpy.schedule.dealing import uneven_rows
+from akgpy.schedule.locations import BETWEEN_CORES
 from akgpy.schedule.loops import register_loops
 from akgpy.schedule.passes import Accumulation, Loop, Opening, Pass, Routine, Store, Totals
 from akgpy.schedule.prefetching import lookahead, with_prefetches
@@ -26,7 +27,7 @@ from akgpy.tiling.machine import Machine
 from akgpy.tiling.plan import AHEAD, Pack, RegisterTile
 from akgpy.tiling.problem import ceil_div, power_of_two_above, resized, round_up
 
-_PARTIAL_PADDING = 16  # elements; keeps two cores' partial results in different cache lines
+_PARTIAL_ALIGNMENT = 16  # elements
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,7 +257,8 @@ class _Builder:
     ) -> Totals:
         """Totals for each core that shares the reduction, and a pass that merges them in a fixed order."""
         within = dot(map(affine, kept), row_major([axis.extent for axis in kept]))
-        size = round_up(within.bounds()[1] + 1, _PARTIAL_PADDING)
+        gap = BETWEEN_CORES // min(part.itemsize for part in state)
+        size = round_up(within.bounds()[1] + 1, _PARTIAL_ALIGNMENT) + gap
         count = math.prod(share.extent for share in shares)
         buffers = tuple(buffer(count * size, part) for part in state)
         self.partials += buffers

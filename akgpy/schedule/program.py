@@ -1,7 +1,9 @@
 """Schedules a fusion plan: a routine for each nest, and a place for each buffer."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from akgpy.fusion.nests import Nest
 from akgpy.fusion.plan import FusionPlan, Group
@@ -13,7 +15,7 @@ from akgpy.poly.slices import live_counts
 from akgpy.poly.tiles import once_each
 from akgpy.schedule.buffers import Buffers, interface, place_buffers
 from akgpy.schedule.launches import Call, Launch, Schedule, SliceLoop, Step
-from akgpy.schedule.locations import Location
+from akgpy.schedule.locations import BETWEEN_CORES, Location
 from akgpy.schedule.nest import NestSchedule, schedule_nest
 from akgpy.schedule.passes import Opening, Routine
 from akgpy.tiling.machine import Machine
@@ -34,11 +36,27 @@ class _Scheduled:
     scratch: Sequence[Tensor] = ()
     setup: Routine | SliceLoop | None = None
     merge: Routine | None = None  # takes no scratch
+    has_siblings: bool = False  # in its launch, which other cores may run
+
+    @cached_property
+    def _scratch_offsets(self) -> list[int]:
+        """Where each scratch buffer starts in a task's block, and where the last one ends."""
+        return [0, *itertools.accumulate(round_up(t.nbytes, ALIGNMENT) for t in self.scratch)]
+
+    @property
+    def _pitch(self) -> int:
+        return self._scratch_offsets[-1] + BETWEEN_CORES * (self.tasks > 1 or self.has_siblings)
 
     @property
     def buffers(self) -> Buffers:
-        passing = {t: t.nbytes for t in self.partials} | {t: _pitch(t) * self.tasks for t in self.scratch}
+        """The first scratch buffer stands for the blocks of all tasks."""
+        passing = {t: t.nbytes for t in self.partials}
+        passing |= dict.fromkeys(self.scratch[:1], self._pitch * self.tasks)
         return Buffers(self.outside, {t: t.nbytes for t in self.kept}, passing)
+
+    def scratch_from(self, start: Location) -> tuple[Location, ...]:
+        offsets = self._scratch_offsets[:-1]
+        return tuple(replace(start, offset=start.offset + offset, per_task=self._pitch) for offset in offsets)
 
 
 def build_schedule(plan: FusionPlan, known: dict[Hashable, NestSchedule] | None = None) -> Schedule:
@@ -46,7 +64,10 @@ def build_schedule(plan: FusionPlan, known: dict[Hashable, NestSchedule] | None 
     known = {} if known is None else known
     groups = plan.setup + plan.groups
     scheduled = {
-        part: _nest(part, plan, known) if isinstance(part, Nest) else _slices(part, plan, known)
+        part: replace(
+            _nest(part, plan, known) if isinstance(part, Nest) else _slices(part, plan, known),
+            has_siblings=len(group.nests) > 1 and plan.machine.cores > 1,
+        )
         for group in groups
         for part in group.nests
     }
@@ -67,7 +88,7 @@ def _launch(
     for part, core in zip(group.nests, _first_cores(group.nests, plan.machine), strict=True):
         own = scheduled(part)
         shared = (*(places[t] for t in own.outside), *(places[part, t] for t in (*own.kept, *own.partials)))
-        scratch = tuple(replace(places[part, t], per_task=_pitch(t)) for t in own.scratch)
+        scratch = own.scratch_from(places[part, own.scratch[0]]) if own.scratch else ()
         calls.append(Call(own.work, shared + scratch, own.tasks, core))
         packing += [Launch((Call(own.setup, shared + scratch),))] if own.setup else []
         merges += [Call(own.merge, shared)] if own.merge else []
@@ -111,10 +132,6 @@ def _slices(slices: Slices, plan: FusionPlan, known: dict[Hashable, NestSchedule
         work = replace(work, counts=counts, symbols=position[plan.program.symbols])
     setup = SliceLoop(once_each(len(schedules)), steps(lambda s: s.setup), 0) if kept else None
     return _Scheduled(work, slices.tasks, outside, list(kept.values()), (), scratch, setup)
-
-
-def _pitch(scratch: Tensor) -> int:
-    return round_up(scratch.nbytes, ALIGNMENT)
 
 
 def _first_cores(nests: Sequence[Part], machine: Machine) -> list[int]:
