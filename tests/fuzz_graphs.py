@@ -11,7 +11,7 @@ import numpy as np
 from akgpy.hwmodels import Hardware
 from akgpy.hwmodels.changes import as_data
 from contraction_checks import some_gpu, some_hardware, some_npu
-from random_programs import PAIRWISE_STEPS, STEPS, RandomProgram, is_exact, laid_out, source_of
+from random_programs import PAIRWISE_STEPS, STEPS, RandomProgram, exact_value, laid_out, source_of
 
 TARGETS = {"cpu": lambda seed: {"hardware": some_hardware(seed)}, "gpu": some_gpu, "npu": some_npu}
 _MOST_LISTED = 40  # elements of an array that a script spells out
@@ -82,13 +82,14 @@ class Case(NamedTuple):
         """By name. None unless NumPy takes the program and no order of its sums could round."""
         known = {name: x for name, (x, _) in self.inputs.items()}
         try:
-            with np.errstate(all="ignore"):
-                for name, text in self.lines.items():
-                    known[name] = np.asarray(eval(text, {"np": np, **known}))
+            for name, text in self.lines.items():
+                known[name] = exact_value(text, known)
+                if known[name] is None:
+                    return None
         except (ValueError, IndexError):
             return None
         fits = all(known[x].shape == known[y].shape for x, y in self.updates.items())
-        return known if fits and all(x.size and is_exact(x) for x in known.values()) else None
+        return known if fits and all(x.size for x in known.values()) else None
 
     def smaller(self):
         """Other cases, those that leave out most first."""

@@ -81,10 +81,10 @@ class RandomProgram:
             name = self.pick()
             text = rng.choice(steps or STEPS)(self, name, self.values[name])
             try:
-                value = np.asarray(eval(text, {"np": np, **self.values})) if text else None
+                value = exact_value(text, self.values) if text else None
             except ValueError:  # shapes that do not fit
                 continue
-            if value is not None and 0 < value.size <= 4 * MOST_ELEMENTS and is_exact(value):
+            if value is not None and value.size <= 4 * MOST_ELEMENTS:
                 self.values[f"v{len(self.lines)}"] = value
                 self.lines[f"v{len(self.lines)}"] = text
         names = list(self.values)
@@ -139,10 +139,16 @@ def _broadcasts(shape, to):
     return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1], strict=False))
 
 
-def is_exact(value):
-    """Small enough that no sum over it rounds either."""
-    largest = np.nan_to_num(np.abs(value.astype("f8")), posinf=0).max()
-    return value.dtype.kind != "f" or largest <= (1024 if value.dtype == "f2" else 60)
+def exact_value(text, known):
+    """None if it is empty, so large that a sum over it could round, or spoilt by the narrowness of float16."""
+    wide = {name: x.astype("f4") for name, x in known.items() if x.dtype == "f2"}
+    with np.errstate(all="ignore"):
+        value = np.asarray(eval(text, {"np": np, **known}))
+        if wide and not np.array_equal(value, eval(text, {"np": np, **known, **wide}), equal_nan=True):
+            return None
+    largest = np.nan_to_num(np.abs(value.astype("f8")), posinf=0).max(initial=0)
+    is_small = value.dtype.kind != "f" or largest <= (1024 if value.dtype == "f2" else 60)
+    return value if value.size and is_small else None
 
 
 def _numeric(name, x):

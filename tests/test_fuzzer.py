@@ -6,11 +6,13 @@ import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import pytest
 
 import fuzz
 from akgpy.runtime.program import Program
 from fuzz_graphs import random_case
+from random_programs import exact_value
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 SLICES = {"cpu": 10, "gpu": 2, "npu": 4, "composite": 600, "hardware": 100, "plan": 40}
@@ -41,6 +43,14 @@ def test_a_wrong_number_shrinks_to_a_small_script(monkeypatch):
     assert sum(x.size for x, _ in small.inputs.values()) < 100
     with pytest.raises(AssertionError):
         exec(small.script, {})
+
+
+def test_an_infinity_counts_as_exact_only_if_it_is_no_overflow():
+    x = np.full(700, 100, "f2")
+    assert exact_value("x.sum()", {"x": x}) is None
+    assert exact_value("x - x.sum()", {"x": x}) is None
+    x[0] = np.inf
+    assert exact_value("x.sum()", {"x": x}) == np.inf
 
 
 def test_crashes_and_hangs_are_failures():

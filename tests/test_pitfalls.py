@@ -103,6 +103,13 @@ def test_half_floats_are_summed_in_single_precision():
     assert_right(jit(lambda x: x.sum())(np.ones(60000, "f2")), 60000)
 
 
+def test_a_half_sum_in_between_does_not_overflow():
+    """All three totals are beyond 65,504, so rounding them would give a tie and NaN."""
+    x = np.repeat(np.array([[90], [100], [95]], "f2"), 756, axis=1)
+    assert_right(jit(lambda x: x.sum(1).argmax())(x), 1)
+    assert_right(jit(lambda x: x.sum(1) - x[0].sum())(x), [0, 7560, 3780])
+
+
 def test_cast_there_and_back_rounds():
     """The two casts do not cancel."""
     assert_right(jit(lambda x: x.astype("f2").astype("f4"))(np.array([2049, 4097], "f4")), [2048, 4096])
