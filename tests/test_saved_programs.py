@@ -69,7 +69,7 @@ def test_all_kinds_load_in_a_process_without_isl(tmp_path, open_file):
     graph, opened = akgpy.trace(centred, X, W), akgpy.compile(akgpy.load(open_file), ranges=None)
     opened(X[:50]), opened(X[:60]), opened(X[:61])
     opened.save(tmp_path / "open")
-    kinds = {"cpu": {}, "chunks": {"memory_limit": "64 KiB"}}
+    kinds = {"cpu": {}, "chunks": {"memory_limit": akgpy.compile(graph, constants={"w": W}).peak_bytes // 2}}
     kinds |= {name: {"hardware": name, "simulate": True} for name in ("a100", "ascend910")}
     for name, options in kinds.items():
         akgpy.compile(graph, constants={"w": W}, **options).save(tmp_path / name)
@@ -109,7 +109,8 @@ def test_chunks_keep_their_limit_and_take_any_strides(again):
         y += 1
         return (pairs - pairs.max(0)).argmax(1), pairs.sum(0)
 
-    program = akgpy.compile(akgpy.trace(nearest, X, (w := W[:, :8]).copy()), memory_limit="100 KiB")
+    graph = akgpy.trace(nearest, X, (w := W[:, :8]).copy())
+    program = akgpy.compile(graph, memory_limit=akgpy.compile(graph).peak_bytes * 2 // 3)
     loaded, y, out = again(program), w.T.copy().T, np.zeros(400, np.float32)[::2]
     assert "chunks" in str(loaded) and (str(loaded), loaded.peak_bytes) == (str(program), program.peak_bytes)
     same(loaded(X[::-1], y, out=(np.zeros(200, int), out)), nearest(X[::-1], w.copy()))
